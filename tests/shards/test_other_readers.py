@@ -1,0 +1,59 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+import webdataset
+
+import wdsvid
+from tests.helpers import numbers
+from tests.shards.test_version_1 import FOLDER
+
+SHARDS = sorted(map(str, FOLDER.glob("*.tar")))
+SOURCES = ["v.mp4", "v.mp4", "frames", "flow", "sound.wav", "small"]
+
+
+def test_webdataset():
+    samples = list(webdataset.WebDataset(SHARDS, shardshuffle=False).decode())
+    assert [sample["json"]["source"] for sample in samples] == SOURCES
+    assert numbers(wdsvid.Video(samples[1]["mp4"]).frames()) == [5, 6, 7, 8]
+
+
+def test_gnu_tar(tmp_path):
+    for shard in SHARDS:
+        assert not subprocess.run(
+            ["tar", "xf", shard], cwd=tmp_path, check=True, capture_output=True
+        ).stderr
+    keys = wdsvid.Dataset(FOLDER).keys()
+    assert [json.loads((tmp_path / f"{key}.json").read_text())["source"] for key in keys] == SOURCES
+    assert len(list(tmp_path.iterdir())) == 5 * len(keys)
+
+
+WIDS = """
+import wids
+dataset = wids.ShardListDataset(sys.argv[1] + "/wdsvid.json", transformations=[])
+rows = [(json.load(dataset[n][".json"]), dataset[n][".mp4"].read()) for n in range(len(dataset))]
+"""
+HUGGING_FACE = """
+import datasets
+dataset = datasets.load_dataset(sys.argv[1], split="train", streaming=True).decode(False)
+rows = [(row["json"], row["mp4"]["bytes"]) for row in dataset]
+"""
+
+
+@pytest.mark.parametrize("script", [WIDS, HUGGING_FACE], ids=["wids", "datasets"])
+def test_in_a_process_of_its_own(script, tmp_path):
+    environment = os.environ | {"HF_HOME": str(tmp_path), "WIDS_CACHE": str(tmp_path)}
+    environment |= dict.fromkeys(
+        ("HF_HUB_OFFLINE", "HF_DATASETS_OFFLINE", "HF_HUB_DISABLE_TELEMETRY"), "1"
+    )
+    program = f"import json, sys\n{script}\nprint(json.dumps([(a, b.hex()) for a, b in rows]))"
+    result = subprocess.run(
+        [sys.executable, "-c", program, FOLDER], env=environment, capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stderr
+    stock = webdataset.WebDataset(SHARDS, shardshuffle=False)
+    assert json.loads(result.stdout.splitlines()[-1]) == [
+        [json.loads(one["json"]), one["mp4"].hex()] for one in stock
+    ]

@@ -1,0 +1,127 @@
+import os
+import shutil
+import subprocess
+import time
+
+import fsspec
+import pytest
+import s3fs
+
+import wdsvid
+from tests.helpers import contents, files_in, free_port, invoke, packed
+from tests.scenes import Person, Scene, write_consisid
+from wdsvid import stages
+
+KEY, SECRET = "dummy-key", "dummy-secret"
+PIPELINE = [stages.PickTrack(), stages.SampleClip(3, stride=2), stages.Decode()]
+
+
+@pytest.fixture(scope="module")
+def options(people, tmp_path_factory):
+    """Start MinIO on loopback, upload a dataset, and give the options that reach it."""
+    program = os.environ.get("WDSVID_TEST_MINIO") or shutil.which("minio")
+    if not program:
+        pytest.skip(
+            "no S3 server: install minio-server, and put it on PATH or in WDSVID_TEST_MINIO"
+        )
+    folder, port = tmp_path_factory.mktemp("minio"), free_port()
+    environment = {
+        "HOME": str(folder),
+        "MINIO_ROOT_USER": KEY,
+        "MINIO_ROOT_PASSWORD": SECRET,
+        "MINIO_UPDATE": "off",
+        "MINIO_BROWSER": "off",
+        "MINIO_CALLHOME_ENABLE": "off",
+    }
+    command = [program, "server", "--quiet", "--address", f"127.0.0.1:{port}", folder / "data"]
+    options = {
+        "key": KEY,
+        "secret": SECRET,
+        "endpoint_url": f"http://127.0.0.1:{port}",
+        "client_kwargs": {"region_name": "us-east-1"},
+    }
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        subprocess.Popen(command, env=environment) as server,
+    ):
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        try:
+            filesystem = s3fs.S3FileSystem(**options)
+            for attempts_left in reversed(range(20)):
+                try:
+                    filesystem.mkdir("bucket")
+                    break
+                except Exception:
+                    if not attempts_left or server.poll() is not None:
+                        raise
+                    time.sleep(0.5)
+            for path in (people / "shards").iterdir():
+                filesystem.pipe(f"bucket/people/{path.name}", path.read_bytes())
+            yield options
+        finally:
+            server.kill()
+
+
+@pytest.mark.parametrize("num_workers", [0, 2])
+def test_s3_gives_what_the_disk_gives(people, options, num_workers):
+    dataset = wdsvid.Dataset("s3://bucket/people", storage_options=options)
+    assert dataset["set/videos/one.mp4"]["caption"] == "People walk."  # Before the workers fork.
+    remote = list(wdsvid.Loader(dataset, PIPELINE, num_workers=num_workers))
+    local = list(wdsvid.Loader(people / "shards", PIPELINE))
+    assert contents(remote) == contents(local)
+    assert all(a["masks"].equal(b["masks"]) for a, b in zip(remote, local, strict=True))
+
+
+def test_single_shards_and_the_cache(people, options, tmp_path):
+    dataset = wdsvid.Dataset(
+        "s3://bucket/people/shard-000000.tar", storage_options=options, cache_dir=tmp_path
+    )
+    assert contents(wdsvid.Loader(dataset, PIPELINE)) == contents(
+        wdsvid.Loader(people / "shards", PIPELINE)
+    )
+    assert list(tmp_path.rglob("*.wdspage"))
+
+
+def test_mistakes_are_explained(options):
+    with pytest.raises(wdsvid.Error, match=r"s3://bucket/other: there is no wdsvid\.json"):
+        wdsvid.Dataset("s3://bucket/other", storage_options=options)
+    with pytest.raises(wdsvid.Error, match="credentials in storage_options"):
+        wdsvid.Dataset("s3://bucket/people", storage_options={**options, "secret": "mistyped"})
+
+
+def test_packing_from_and_to_s3(people, numbered, options, tmp_path, monkeypatch):
+    monkeypatch.setitem(fsspec.config.conf, "s3", options)
+    filesystem = s3fs.S3FileSystem(**options)
+
+    def remote_files(folder):
+        found = filesystem.cat(filesystem.find(folder))
+        return {name.removeprefix(f"{folder}/"): data for name, data in found.items()}
+
+    filesystem.put(str(numbered.parent / "videos"), "bucket/videos", recursive=True)
+    arguments = "pack", "s3://bucket/videos", "-o", "s3://bucket/out", "--shard-size", "50kB"
+    assert invoke(*arguments, "--task", "0/2").exit_code == 0
+    assert "tasks again: 1." in invoke("merge", "s3://bucket/out").stderr
+    assert invoke(*arguments).exit_code == 0
+    filesystem.invalidate_cache()
+    assert remote_files("bucket/out") == files_in(numbered)
+    assert "already exists" in invoke(*arguments).stderr
+    filesystem.rm(["bucket/out/wdsvid.json", "bucket/out/shard-000001.wdsidx"])
+    assert invoke("index", "s3://bucket/out").exit_code == 0
+    assert invoke("verify", "s3://bucket/out", "--deep").exit_code == 0
+
+    filesystem.pipe("bucket/videos/list.csv", b"path,caption\n03.mp4,Three\ngone.mp4,Lost")
+    summary = wdsvid.pack("s3://bucket/videos/list.csv", tmp_path / "listed")
+    assert (summary.packed, "gone.mp4: the file is missing" in summary.refused[0].cause) == (
+        1,
+        True,
+    )
+    assert (
+        len(packed("s3://bucket/people", tmp_path / "repacked")["set/videos/two.mp4"]["tracks"])
+        == 2
+    )
+
+    write_consisid(tmp_path / "set", {"one": Scene(6, [Person(1, control=2)])})
+    (tmp_path / "set/list.txt").write_text("old/set/videos,old/set/captions/captions.json,old/set")
+    filesystem.put(str(tmp_path / "set"), "bucket/set", recursive=True)
+    packed("s3://bucket/set", tmp_path / "a"), packed(tmp_path / "set", tmp_path / "b")
+    assert files_in(tmp_path / "a") == files_in(tmp_path / "b")

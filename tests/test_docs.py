@@ -1,0 +1,178 @@
+"""The manual's code blocks run, each page's in one namespace, and its links lead somewhere."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import wdsvid
+from tests.helpers import free_port, invoke
+from tests.http_server import serving
+from tests.scenes import numbered_jpegs, write_flow, write_images, write_numbered, write_wav
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    found = re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
+    return [code for its, code in found if its == language]
+
+
+def pages_with(language, text=""):
+    chosen = [page for page in PAGES if any(text in code for code in blocks(page, language))]
+    return pytest.mark.parametrize("page", chosen, ids=lambda page: page.stem)
+
+
+@pytest.fixture(scope="module")
+def prepared(demo, tmp_path_factory):
+    """The files that the examples name."""
+    folder = tmp_path_factory.mktemp("docs")
+    for name in ("videos", "my_videos"):
+        shutil.copytree(
+            demo[0] / "videos", folder / name, ignore=shutil.ignore_patterns("walk_[123]*")
+        )
+    (folder / "videos.csv").write_text("path\nvideos/walk_0.mp4")
+    shutil.copy(folder / "videos/walk_0.mp4", folder / "clip.mkv")
+    write_images(folder / "rgb/v", numbered_jpegs(3))
+    write_flow(folder / "flow/v", 3)
+    write_wav(folder / "sound/v.wav", [0] * 800, 8000)
+    for root in ("rgb", "flow"):
+        (folder / root / "train.txt").write_text("v 1 3 0")
+    records = [
+        {
+            "video": write_numbered(folder / "v.mp4", 170),
+            "audio": folder / "sound/v.wav",
+            "source": f"{n}.mp4",
+            "label": n,
+            "tracks": tracks(170),
+        }
+        for n in range(4)
+    ]
+    wdsvid.pack(records, folder / "ready", quiet=True)
+    return folder
+
+
+def tracks(frames):
+    boxes, _, masks = detect(None, frames)
+    return [{"id": 1, "part": part, "boxes": boxes, "masks": masks} for part in ("face", "head")]
+
+
+def detect(_, frames=170):
+    return np.tile([30, 10, 50, 40], (frames, 1)), np.ones(frames), np.ones((frames, 48, 80), bool)
+
+
+@pytest.fixture
+def here(prepared, tmp_path, monkeypatch):
+    for path in prepared.iterdir():
+        (tmp_path / path.name).symlink_to(path)
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+IN_A_PROCESS = """
+import lightning, torch, wdsvid
+from accelerate import Accelerator
+from torch.distributed.device_mesh import init_device_mesh
+from wdsvid import stages
+pipeline = [stages.SampleClip(2), stages.Decode()]
+GLOBAL_BATCH, EPOCHS, checkpoint, rank, group_size = 2, 2, None, 0, 1
+model, train_step = torch.nn.Linear(1, 1), len
+"""
+
+
+@pages_with("python")
+def test_python_blocks(page, here):
+    code = blocks(page, "python")
+    if page.stem != "inputs":  # That page packs them.
+        (here / "shards").symlink_to("ready")
+    if page.stem in ("distributed", "format"):  # These change the process's global state.
+        code.insert(
+            1,
+            "mesh = init_device_mesh('cpu', (1,), mesh_dim_names=('dp',))"
+            * (page.stem == "distributed"),
+        )
+        environment = os.environ | {
+            "RANK": "0",
+            "LOCAL_RANK": "0",
+            "WORLD_SIZE": "1",
+            "MASTER_ADDR": "127.0.0.1",
+            "MASTER_PORT": str(free_port()),
+            "GLOO_SOCKET_IFNAME": "lo",
+        }
+        environment |= {
+            "HF_HOME": str(here),
+            "WIDS_CACHE": str(here),
+            "HF_HUB_OFFLINE": "1",
+            "HF_HUB_DISABLE_TELEMETRY": "1",
+        }
+        program = "\n".join([IN_A_PROCESS * (page.stem == "distributed"), *code])
+        result = subprocess.run(
+            [sys.executable, "-c", program], env=environment, capture_output=True, text=True
+        )
+        assert result.returncode == 0, result.stderr
+        return
+    dataset = wdsvid.Dataset("ready")
+    names = {
+        "wdsvid": wdsvid,
+        "stages": wdsvid.stages,
+        "torch": torch,
+        "losses": lambda batch: batch["label"],
+    }
+    names |= dict.fromkeys(("dataset", "validation", "films", "talks"), dataset)
+    names |= {
+        "pipeline": [wdsvid.stages.SampleClip(2), wdsvid.stages.Decode()],
+        "sample": dataset[0],
+    }
+    names |= {"paths": ["v.mp4"], "captions": {"v.mp4": ""}, "my_detector": detect}
+    with serving(here / "ready") as server:
+        stand_ins = {
+            '"cuda"': '"cpu"',
+            "s3://bucket/shards": server.url,
+            '{"endpoint_url": "https://s3.example.com"}': "{}",
+            "/scratch/": "",
+            "num_workers=8": "num_workers=1",
+            "global_batch_size=size": "global_batch_size=1",
+        }
+        for text in code:
+            for old, new in stand_ins.items():
+                text = text.replace(old, new)
+            exec(compile(text, str(page), "exec"), names)
+
+
+@pages_with("", "wdsvid ")
+def test_commands(page, here):
+    for code in blocks(page, ""):
+        for line in re.findall(r"^wdsvid .*", code.replace("$SLURM_ARRAY_TASK_ID", "0"), re.M):
+            if "SOURCE" in line:
+                continue
+            (here / "shards").unlink(missing_ok=True) if (
+                here / "shards"
+            ).is_symlink() else shutil.rmtree(here / "shards", True)
+            if " pack " not in line:
+                (here / "shards").symlink_to("ready")
+            result = invoke(
+                *shlex.split(line, comments=True)[1:], *["--seconds", 0] * (" bench " in line)
+            )
+            assert result.exit_code == 0, (line, result.stderr)
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for target, anchor in re.findall(
+            r"\]\(([^)#:]*)(?:#([^)]+))?\)", page.read_text(encoding="utf-8")
+        ):
+            path = page.parent / target if target else page
+            assert path.exists(), (page.name, target)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.M)
+                assert anchor in [
+                    re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings
+                ], (page.name, anchor)

@@ -1,0 +1,144 @@
+"""Packing against decoding everything once; two workers against one; planning; memory."""
+
+import subprocess
+import sys
+import tempfile
+from collections import deque
+from pathlib import Path
+
+import av
+from PIL import Image
+
+import wdsvid
+from tools.benchmark_inputs import prepare_sources
+from tools.benchmark_remote import long_video
+from tools.measuring import Report, seconds_of, take_turns
+
+ROWS = 1_000_000
+PLANNING = """
+import tempfile, time
+from fractions import Fraction
+from wdsvid.packing.existing import Existing
+from wdsvid.packing.plan import Plan
+from wdsvid.packing.settings import Settings
+from wdsvid.sources.layouts import find_inputs
+from wdsvid.sources.record import Options
+settings = Settings(10**9, True, 0, Fraction(25), None)
+plan = Plan(find_inputs(sys.argv[1], Options()), settings, Existing(), tempfile.TemporaryFile())
+assert plan.records == int(sys.argv[2]) and not plan.refusals
+"""
+PACKING = "import wdsvid; wdsvid.pack(sys.argv[1], sys.argv[2], strict=True, quiet=True)"
+PEAK = """
+own = next(line for line in open("/proc/self/status") if line.startswith("VmHWM")).split()[1]
+print(own, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
+
+def peak_megabytes(program: str, *arguments: object) -> float:
+    """Of a fresh process or of its largest worker."""
+    command = [sys.executable, "-c", f"import resource, sys\n{program}{PEAK}", *map(str, arguments)]
+    return (
+        max(map(int, subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.split()))
+        * 1024
+        / 1e6
+    )
+
+
+def decode_once(videos: list[Path], masks: list[Path]) -> None:
+    for video in videos:
+        with av.open(str(video)) as container:
+            container.streams.video[0].thread_count = 1
+            deque(container.decode(), maxlen=0)
+    for mask in masks:
+        with Image.open(mask) as image:
+            image.load()
+
+
+def packing_seconds(sources: object, workers: int) -> float:
+    with tempfile.TemporaryDirectory() as out:
+        return seconds_of(
+            lambda: wdsvid.pack(sources, out, workers=workers, strict=True, quiet=True)
+        )
+
+
+def cost(
+    name: str, sources: object, videos: list[Path], masks: list[Path], rounds: int, report: Report
+) -> None:
+    contenders = {
+        "pack": lambda _: packing_seconds(sources, 1),
+        "decode once": lambda _: seconds_of(lambda: decode_once(videos, masks)),
+    }
+    report.section(f"Packing {name}", "seconds", take_turns(contenders, range(rounds)))
+    report.ratio("pack", "decode once", highest=1.25)
+
+
+def remuxed(video: Path, path: Path) -> Path:
+    with av.open(str(video)) as source, av.open(str(path), "w") as out:
+        stream = out.add_stream_from_template(source.streams.video[0])
+        for packet in source.demux(video=0):
+            if packet.size:
+                packet.stream = stream
+                out.mux(packet)
+    return path
+
+
+def write_manifest(folder: Path) -> Path:
+    """Every row's file exists, and its caption is as long as OpenVid's."""
+    if not (path := folder / "rows.csv").exists():
+        (folder / "0").mkdir(parents=True)
+        for number in range(1000):
+            (folder / f"0/{number}.mp4").write_bytes(bytes(100))
+            if number:
+                (folder / str(number)).symlink_to("0")
+        with path.open("w") as file:
+            file.write("video,caption,score,frames,fps\n")
+            file.writelines(
+                f'{n // 1000}/{n % 1000}.mp4,"{n}, {"word " * 120}",5.1,{n},25\n'
+                for n in range(ROWS)
+            )
+    return path
+
+
+def run(data: Path, work: Path, rounds: int, report: Report) -> None:
+    sources = prepare_sources(data, work)
+    for source in sources[:2]:
+        cost(
+            f"{source.name} with masks",
+            source.inputs,
+            [source.video],
+            list(source.inputs.rglob("*.png")),
+            rounds,
+            report,
+        )
+    videos = [source.video for source in sources] + sorted((data / "footage").glob("*.mp4"))
+    cost("MP4s alone", [{"video": path} for path in videos], videos, [], rounds, report)
+    matroska = remuxed(sources[1].video, work / "720p.mkv")
+    cost("Matroska alone", matroska, [matroska], [], rounds, report)
+
+    copies = [{"video": sources[1].video, "source": str(n)} for n in range(8)]
+    contenders = {
+        name: lambda _, n=n: packing_seconds(copies, n) for name, n in (("one", 1), ("two", 2))
+    }
+    report.section("Packing by workers", "seconds", take_turns(contenders, range(rounds)))
+    report.ratio("one", "two", 1.7)
+
+    print("\nStarting up, planning a million rows, and the memory of packing")
+    command = [sys.executable, "-m", "wdsvid", "--help"]
+    starts = [seconds_of(lambda: subprocess.run(command, capture_output=True)) for _ in range(5)]
+    report.value("seconds for --help", sorted(starts)[2], highest=0.3)
+    manifest, peaks = write_manifest(work / "manifest"), []
+    report.value(
+        "seconds to plan",
+        seconds_of(lambda: peaks.append(peak_megabytes(PLANNING, manifest, ROWS))),
+        highest=30,
+    )
+    report.value("MB to plan", peaks[0], highest=1000)
+    for minutes in (1, 10):
+        folder = Path(str(long_video(data, work, minutes)).removesuffix("-shards"))
+        with tempfile.TemporaryDirectory() as scratch:
+            (alone := Path(scratch, "long.mp4")).symlink_to(folder / "long.mp4")
+            for name, source in (("alone", alone), ("with annotations", folder)):
+                report.value(
+                    f"MB for {minutes} minutes {name}",
+                    peak_megabytes(PACKING, source, f"{scratch}/{name}"),
+                )

@@ -1,0 +1,92 @@
+"""Samples per second as a training loop receives them, against two other loaders."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from tools import benchmark_loaders as loaders
+from tools.benchmark_inputs import Source, prepare_sources, transcoded
+from tools.benchmark_loaders import CLIPS, Maker
+from tools.benchmark_peers import GENERATION, reference
+from tools.measuring import Report, psnr, seconds_of, take_turns
+
+SECONDS_A_TURN = 4
+LOWEST_PSNR, LOWEST_OTHER_PSNR, LOWEST_MASK_AGREEMENT = 40, 28, 0.99
+
+
+def rate_of(make: Maker, consume: Callable = lambda batches: deque(batches, maxlen=0)) -> Callable:
+    """An epoch of several seconds, with the start of its workers."""
+    samples = CLIPS
+    while (seconds := seconds_of(lambda n=samples: consume(make(n)))) < SECONDS_A_TURN / 2:
+        samples *= 3
+    samples = CLIPS * max(1, round(samples * SECONDS_A_TURN / seconds / CLIPS))
+    return lambda _: samples / seconds_of(lambda: consume(make(samples)))
+
+
+def first_clip(make: Maker) -> dict:
+    """wdsvid plans ahead on threads, so its workers may take their two clips in either order."""
+    return next(b for b in make(CLIPS) if "frame_indices" not in b or not b["frame_indices"][0, 0])
+
+
+def qualities(source: Source, tuned: Source, makers: dict[str, Maker]) -> dict[str, str]:
+    """Check that all give the same picture, masks and face."""
+    clip, remarks = GENERATION.spread_over(source, CLIPS)[0], {}
+    truths = [
+        reference(replace(one, video=source.video), GENERATION, clip) for one in (source, tuned)
+    ]
+    firsts = {name: first_clip(make) for name, make in makers.items()}
+    usual = firsts["research loader"]
+    for name, batch in firsts.items():
+        video, truth = batch["video"][0], truths["transcoded" in name]
+        decibels = psnr((video + 1) * 127.5 if video.is_floating_point() else video, truth)
+        agreement = float((batch["masks"] == usual["masks"]).float().mean())
+        face = psnr(batch["faces"], usual["faces"])
+        lowest = LOWEST_PSNR if name in ("wdsvid uint8", "wdsvid float32") else LOWEST_OTHER_PSNR
+        remarks[name] = (
+            f"{min(decibels, 99):.1f} dB, face {min(face, 99):.1f} dB, masks {agreement:.2%}"
+        )
+        if decibels < lowest or agreement < LOWEST_MASK_AGREEMENT or not batch["masks"].any():
+            raise RuntimeError(f"{source.name}: {name} gives another sample ({remarks[name]})")
+    return remarks
+
+
+def best_expert(source: Source) -> tuple[str, Maker]:
+    ways = loaders.experts(source)
+    heats = take_turns(
+        {
+            name: lambda _, m=make: seconds_of(lambda: deque(m(CLIPS), 0))
+            for name, make in ways.items()
+        },
+        range(2),
+    )
+    return min(ways.items(), key=lambda item: min(heats[item[0]]))
+
+
+def run(data: Path, work: Path, rounds: int, report: Report) -> None:
+    torch.set_num_threads(1)
+    for source in prepare_sources(data, work):
+        tuned = transcoded(source)
+        (way, expert), (tuned_way, tuned_expert) = best_expert(source), best_expert(tuned)
+        makers = {
+            "research loader": loaders.research(source),
+            "wdsvid float32": loaders.ours(source, torch.float32),
+            "wdsvid float32, transcoded": loaders.ours(tuned, torch.float32),
+            "expert": expert,
+            "expert, transcoded": tuned_expert,
+            "wdsvid uint8": loaders.ours(source, torch.uint8),
+            "wdsvid uint8, transcoded": loaders.ours(tuned, torch.uint8),
+        }
+        remarks = qualities(source, tuned, makers)
+        remarks["expert"] += f"; {way}"
+        remarks["expert, transcoded"] += f"; {tuned_way}"
+        rates = take_turns({name: rate_of(make) for name, make in makers.items()}, range(rounds))
+        report.section(f"{source.name}, whole loaders", "samples a second", rates, remarks)
+        report.ratio("wdsvid float32", "research loader", 6)
+        report.ratio("wdsvid float32, transcoded", "research loader", 12)
+        report.ratio("wdsvid uint8", "expert", 2.5)
+        report.ratio("wdsvid uint8, transcoded", "expert", 6)
+        report.ratio("expert, transcoded", "expert")
+        report.ratio("wdsvid uint8, transcoded", "expert, transcoded")

@@ -1,0 +1,64 @@
+"""Frame-exact video clips, with their annotations and sound, from WebDataset shards.
+
+The names in ``__all__``, with those in ``wdsvid.stages`` and ``wdsvid.presets``, are the whole
+public interface.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from wdsvid.errors import Error, UsageError
+
+if TYPE_CHECKING:
+    from wdsvid import presets, stages
+    from wdsvid.explore.overlays import draw_keypoints
+    from wdsvid.explore.views import show
+    from wdsvid.loading.buckets import Bucket
+    from wdsvid.loading.loader import Loader
+    from wdsvid.media.video import Video
+    from wdsvid.packing.run import pack
+    from wdsvid.shards.dataset import Dataset
+    from wdsvid.stages.randomness import rng
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Bucket",
+    "Dataset",
+    "Error",
+    "Loader",
+    "UsageError",
+    "Video",
+    "draw_keypoints",
+    "pack",
+    "presets",
+    "rng",
+    "show",
+    "stages",
+]
+
+# Imported on first use: torch takes seconds to load, and packing does not need it.
+_HOMES = {
+    "Bucket": "wdsvid.loading.buckets",
+    "Dataset": "wdsvid.shards.dataset",
+    "Loader": "wdsvid.loading.loader",
+    "Video": "wdsvid.media.video",
+    "draw_keypoints": "wdsvid.explore.overlays",
+    "show": "wdsvid.explore.views",
+    "pack": "wdsvid.packing.run",
+    "rng": "wdsvid.stages.randomness",
+}
+
+if not TYPE_CHECKING:  # Type checkers would otherwise accept any misspelt name.
+
+    def __getattr__(name: str) -> object:
+        if name in ("presets", "stages"):
+            return import_module(f"wdsvid.{name}")
+        if name in _HOMES:
+            globals()[name] = value = getattr(import_module(_HOMES[name]), name)
+            return value
+        raise AttributeError(f"module 'wdsvid' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

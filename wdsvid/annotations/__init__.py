@@ -1,0 +1,1 @@
+"""People, their boxes and their masks."""

@@ -1,0 +1,149 @@
+"""A video's annotations: for each person, the parts that were tracked."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from wdsvid.annotations.masks import Mask
+
+# A confidence of NaN means that none was given.
+DETECTION_ROW = np.dtype([("frame", "<u4"), ("box", "<f8", (4,)), ("confidence", "<f8")])
+
+Frames = Sequence[int] | NDArray[np.int64]
+
+
+class PartStore(Protocol):
+    """Fetches one part's boxes and masks. It may return more than the frames asked for."""
+
+    def detections(self, frames: NDArray[np.int64]) -> NDArray[Any]: ...
+
+    def masks(self, frames: NDArray[np.int64]) -> Mapping[int, Mask]: ...
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Part:
+    """One part of one person, such as a face. Frame numbers and pixels are the source's."""
+
+    valid_frames: NDArray[np.int64]
+    control_frame: int | None
+    object_id: int | None
+    has_boxes: bool
+    has_masks: bool
+    _store: PartStore
+    _frame_count: int
+    _size: tuple[int, int]
+
+    def detections(self) -> NDArray[Any]:
+        """Every detection, duplicates too, as rows of `frame`, `box` and `confidence`."""
+        return self._store.detections(self._numbers(None))
+
+    def boxes(self, frames: Frames | None = None) -> NDArray[np.float64]:
+        """The most confident (x1, y1, x2, y2) in each frame; NaN where there is none."""
+        return self._best(frames, "box")
+
+    def confidences(self, frames: Frames | None = None) -> NDArray[np.float64]:
+        return self._best(frames, "confidence")
+
+    def masks(self, frames: Frames | None = None) -> NDArray[np.uint8]:
+        """Full-size masks of 0 and 1, of shape (T, H, W)."""
+        masks = stored_masks(self, self._numbers(frames))
+        out = np.zeros((len(masks), *self._size[::-1]), np.uint8)
+        for pixels, mask in zip(out, masks, strict=True):
+            if mask:
+                pixels[mask.top :, mask.left :][: mask.height, : mask.width] = mask.pixels()
+        return out
+
+    def __repr__(self) -> str:
+        held = " and ".join(["boxes"] * self.has_boxes + ["masks"] * self.has_masks)
+        return f"<Part valid in {len(self.valid_frames)} frames, with {held or 'nothing else'}>"
+
+    def _numbers(self, frames: ArrayLike | None) -> NDArray[np.int64]:
+        if frames is None:
+            return np.arange(self._frame_count)
+        numbers = np.asarray(frames, np.int64).reshape(-1)
+        outside = numbers[(numbers < 0) | (numbers >= self._frame_count)]
+        if outside.size:
+            raise IndexError(f"there is no frame {outside[0]} among {self._frame_count} frames.")
+        return numbers
+
+    def _best(self, frames: Frames | None, column: str) -> NDArray[np.float64]:
+        numbers = self._numbers(frames)
+        rows = self._store.detections(numbers)
+        rows = rows[np.lexsort((-rows["confidence"], rows["frame"]))]  # NaN sorts last.
+        out = np.full((len(numbers), *rows[column].shape[1:]), np.nan)
+        found = np.isin(numbers, rows["frame"])
+        out[found] = rows[column][np.searchsorted(rows["frame"], numbers[found])]
+        return out
+
+
+def stored_masks(part: Part, frames: NDArray[np.int64]) -> list[Mask | None]:
+    masks = part._store.masks(frames)
+    return [masks.get(frame) for frame in frames.tolist()]
+
+
+class Track(Mapping[str, Part]):
+    """One person's parts, by name."""
+
+    def __init__(self, person_id: int | None, parts: Mapping[str, Part]) -> None:
+        self.id = person_id
+        self._parts = dict(parts)
+
+    def __getitem__(self, name: str) -> Part:
+        return self._parts[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._parts)
+
+    def __len__(self) -> int:
+        return len(self._parts)
+
+    def __repr__(self) -> str:
+        return f"<Track {self.id}: {', '.join(self) or 'no parts'}>"
+
+
+class Tracks(Mapping[int, Track]):
+    """A video's people, by id. Detections that belong to nobody are in `unassigned`."""
+
+    def __init__(self, tracks: Iterable[Track] = ()) -> None:
+        by_id = {track.id: track for track in tracks}
+        self.unassigned = by_id.get(None, Track(None, {}))
+        self._people = {key: track for key, track in by_id.items() if key is not None}
+
+    def __getitem__(self, person_id: int) -> Track:
+        return self._people[person_id]
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._people)
+
+    def __len__(self) -> int:
+        return len(self._people)
+
+    def __repr__(self) -> str:
+        return f"<Tracks {list(self.values())}>"
+
+
+@dataclass(frozen=True)
+class Presence:
+    """Which of a person's parts have valid frames, boxes and masks. Indexes store this."""
+
+    valid: frozenset[str]
+    boxed: frozenset[str]
+    masked: frozenset[str]
+
+    @classmethod
+    def of(cls, track: Track) -> "Presence":
+        return cls(
+            frozenset(name for name, part in track.items() if len(part.valid_frames)),
+            frozenset(name for name, part in track.items() if part.has_boxes),
+            frozenset(name for name, part in track.items() if part.has_masks),
+        )
+
+    def has(self, parts: Sequence[str], masks: bool = False) -> bool:
+        """Whether all `parts` are valid somewhere and one has boxes. With none: whether any is."""
+        valid = self.valid & self.masked if masks else self.valid
+        if not parts:
+            return bool(valid)
+        return valid.issuperset(parts) and not self.boxed.isdisjoint(parts)

@@ -1,0 +1,34 @@
+"""The `wdsvid` command. Each subcommand imports what it needs when it runs, so help is quick."""
+
+from typing import Any
+
+import click
+
+from wdsvid import Error, __version__
+from wdsvid.cli.bench import bench
+from wdsvid.cli.demo import demo
+from wdsvid.cli.look import extract, info, preview
+from wdsvid.cli.pack import merge, pack
+from wdsvid.cli.verify import index, verify
+from wdsvid.errors import printable
+
+
+class _Group(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Error as error:
+            raise click.ClickException(printable(str(error))) from error
+
+
+@click.group(
+    cls=_Group,
+    commands=[pack, merge, verify, index, info, preview, extract, bench, demo],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(__version__, prog_name="wdsvid")
+def main() -> None:
+    """Pack annotated videos into WebDataset shards for training.
+
+    Example: wdsvid pack my_videos -o shards
+    """

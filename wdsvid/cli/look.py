@@ -1,0 +1,120 @@
+"""`wdsvid info`, `preview` and `extract`."""
+
+import json
+from dataclasses import asdict
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import click
+
+import wdsvid
+from wdsvid.cli import options
+from wdsvid.errors import counted, printable
+
+_BAR = 24
+
+
+@click.command()
+@click.argument("dataset")
+@options.where
+@click.option(
+    "--clip-frames", default=49, show_default=True, help="Warn of videos shorter than this."
+)
+@options.as_json
+def info(dataset: str, where: str | None, clip_frames: int, as_json: bool) -> None:
+    """Summarise a dataset from its indexes, and warn of what will hurt.
+
+    Example: wdsvid info shards
+    """
+    from wdsvid.explore.overview import overview_of
+
+    overview = overview_of(wdsvid.Dataset(dataset, where), clip_frames)
+    if as_json:
+        click.echo(json.dumps(asdict(overview), indent=1))
+        return
+    click.echo(overview.headline)
+    for title, counts in overview.distributions.items():
+        click.echo(f"\n{title}")
+        for name, count in counts.items():
+            bar = "#" * max(1, _BAR * count // max(counts.values()))
+            click.echo(
+                f"  {printable(' '.join(name.replace('×', 'x').split())):>16} {bar} {count:,}"
+            )
+    for warning in overview.warnings:
+        click.echo(f"\nWarning. {warning}")
+
+
+@click.command()
+@click.argument("dataset")
+@click.option(
+    "-o",
+    "--out",
+    required=True,
+    type=click.Path(path_type=Path),
+    help="A .png, .mp4 or .html file.",
+)
+@click.option(
+    "--count", default=8, show_default=True, type=click.IntRange(min=1), help="Samples to show."
+)
+@click.option("--key", "keys", multiple=True, help="Show the sample of this key or source.")
+@options.where
+@click.option(
+    "--preset", type=click.Choice(options.PRESETS), help="Show what this gives the model."
+)
+@options.settings
+@click.option(
+    "--seed", default=0, show_default=True, help="Chooses the samples, and the preset's draws."
+)
+def preview(
+    dataset: str,
+    out: Path,
+    count: int,
+    keys: tuple[str, ...],
+    where: str | None,
+    preset: str | None,
+    settings: dict[str, str],
+    seed: int,
+) -> None:
+    """Draw samples with their annotations, as a contact sheet, a film or a gallery.
+
+    Example: wdsvid preview shards -o look.html --preset identity --set is_train_face=True
+    """
+    from wdsvid.explore.views import check_suffix
+    from wdsvid.loading.order import permutation
+
+    check_suffix(out)
+    if settings and not preset:
+        raise wdsvid.UsageError("--set gives a preset's parameters. Add --preset.")
+    data = wdsvid.Dataset(dataset, where)
+    if unknown := [key for key in keys if key not in data]:
+        raise wdsvid.Error(f"{dataset}: no sample has the key or source {unknown[0]!r}. Check it.")
+    if keys:
+        data = wdsvid.Dataset(dataset, f"key in {[*keys]} or source in {[*keys]}")
+    if not len(data):
+        raise wdsvid.Error(f"{dataset}: no sample meets the condition. Loosen it.")
+    shown: list[Any]
+    if preset:
+        loader = wdsvid.Loader(
+            data, options.preset_pipeline(preset, settings), seed=seed, prefetch=0
+        )
+        shown = list(islice(loader, count))
+    else:
+        shown = [data[int(n)] for n in sorted(permutation(len(data), seed % 2**64)[:count])]
+    wdsvid.show(shown).save(out)
+    click.echo(printable(f"Drew {counted(len(shown), 'sample')} in {out}"))
+
+
+@click.command()
+@click.argument("dataset")
+@click.option("-o", "--out", required=True, type=click.Path(path_type=Path), help="A new folder.")
+@options.where
+def extract(dataset: str, out: Path, where: str | None) -> None:
+    """Write samples back out as videos, annotation JSON and mask PNGs, which `pack` reads.
+
+    Example: wdsvid extract shards -o videos --where "people >= 2"
+    """
+    from wdsvid.explore import extract
+
+    extract.extract(data := wdsvid.Dataset(dataset, where), out)
+    click.echo(printable(f"Wrote {counted(len(data), 'sample')} to {out}"))

@@ -1,0 +1,98 @@
+"""`wdsvid pack` and `wdsvid merge`."""
+
+from typing import Any
+
+import click
+
+import wdsvid
+from wdsvid.cli import options
+
+_strict_option = click.option(
+    "--strict", is_flag=True, help="Exit with status 1 if any input is refused."
+)
+
+
+@click.command()
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
+@click.option("-o", "--out", metavar="OUT", required=True, help="Folder or URL for the shards.")
+@options.workers
+@click.option("--shard-size", default="1GB", show_default=True, help="Target size of a shard.")
+@click.option("--shuffle", is_flag=True, help="Spread sorted inputs over the shards.")
+@_strict_option
+@click.option("--overwrite", is_flag=True, help="Replace the dataset that is there.")
+@click.option("--append", is_flag=True, help="Add the inputs that the dataset lacks.")
+@click.option("--dry-run", is_flag=True, help="Check every input, and write nothing.")
+@click.option("--task", metavar="I/N", help="Make share I of N, from 0. Then run `wdsvid merge`.")
+@click.option(
+    "--ray", metavar="[ADDRESS]", is_flag=False, flag_value="", help="Run on a Ray cluster."
+)
+@click.option(
+    "--timeout", default=120, show_default=True, help="Seconds without progress that are a hang."
+)
+@click.option(
+    "--fault-tol", default=0.0, help="Damaged frames to patch: a count, a fraction, or -1 for any."
+)
+@click.option(
+    "--layout",
+    help="folder, classes, consisid, manifest, list, lmdb, panda or webdataset.  "
+    "[default: recognised]",
+)
+@click.option("--root", metavar="FOLDER", help="Where the paths of a list or manifest start.")
+@click.option(
+    "--column",
+    "columns",
+    metavar="ROLE=NAME",
+    multiple=True,
+    callback=options.name_value_pairs,
+    help="A manifest's column for path, caption, label, audio, start, end, start_frame "
+    "or end_frame.",
+)
+@click.option(
+    "--separator", help="Between the fields of a list or manifest.  [default: recognised]"
+)
+@click.option(
+    "--list-form",
+    type=click.Choice(["range", "count", "labels"]),
+    help="What follows the path in a list.",
+)
+@click.option(
+    "--exact-ranges", is_flag=True, help="Cut a video to its listed frames even if they start at 1."
+)
+@click.option(
+    "--image-tmpl", help="Names of frames, such as img_{:05d}.jpg.  [default: recognised]"
+)
+@click.option(
+    "--source-fps", default="29.97", show_default=True, help="Frame rate of frame folders and LMDB."
+)
+@click.option(
+    "--flow", metavar="SOURCE", help="Folder, list or LMDB of optical flow, joined by name."
+)
+@click.option("--sound", metavar="SOURCE", help="Folder or list of sound files, joined by name.")
+@click.option("--transcode", is_flag=True, help="Re-encode for cheap decoding. This loses detail.")
+@click.option("--short-side", type=int, help="With --transcode: scale down to this.")
+@click.option("--fps", help="With --transcode: drop or repeat frames to reach this rate.")
+@click.option("--crf", type=float, help="With --transcode: x264's quality.  [default: 18]")
+@click.option("--gop", type=int, help="With --transcode: frames between keyframes.  [default: 24]")
+def pack(sources: tuple[str, ...], out: str, ray: str | None, **given: Any) -> None:
+    """Pack videos and their annotations into shards.
+
+    A SOURCE is a video, a folder, a manifest, a list, an LMDB database or a WebDataset tar, as a
+    path or URL. Bad inputs are left out, and listed here and in the output folder. If it is
+    stopped, the same command continues.
+
+    Example: wdsvid pack my_videos -o shards
+    """
+    wdsvid.pack(sources, out, ray=ray or ray is not None, **given)
+
+
+@click.command()
+@click.argument("out")
+@_strict_option
+def merge(out: str, strict: bool) -> None:
+    """Finish a dataset that `pack --task` made, or name the tasks that are missing.
+
+    Example: wdsvid merge shards
+    """
+    from wdsvid.packing import finish, run
+
+    run.conclude(finish.merge(out), strict=strict, quiet=False)

@@ -1,0 +1,50 @@
+"""`wdsvid verify` and `wdsvid index`."""
+
+import json
+from dataclasses import asdict
+
+import click
+
+from wdsvid.cli import options
+from wdsvid.errors import counted, printable
+
+
+@click.command()
+@click.argument("dataset")
+@click.option("--deep", is_flag=True, help="Also decode every frame, sound and mask.")
+@options.workers
+@options.as_json
+def verify(dataset: str, deep: bool, workers: int | None, as_json: bool) -> None:
+    """Check the manifest, indexes and checksums. Exit with status 1 if anything is damaged.
+
+    Example: wdsvid verify shards --deep
+    """
+    from wdsvid.packing import executors, verify
+
+    verdict = verify.verify(dataset, deep, workers or executors.usable_cores())
+    if as_json:
+        click.echo(json.dumps({"ok": not verdict.problems, **asdict(verdict)}, indent=1))
+    else:
+        for problem in verdict.problems:
+            click.echo(printable(problem.cause))
+        found = counted(len(verdict.problems), "problem")
+        click.echo(
+            f"{found} in {counted(verdict.samples, 'sample')} and "
+            f"{counted(verdict.shards, 'shard')}"
+        )
+    raise SystemExit(int(bool(verdict.problems)))
+
+
+@click.command()
+@click.argument("folder")
+@options.workers
+def index(folder: str, workers: int | None) -> None:
+    """Make the manifest and the indexes again, from the tars alone.
+
+    Example: wdsvid index shards
+    """
+    from wdsvid.packing import executors, verify
+
+    shards = verify.reindex(folder, workers or executors.usable_cores())
+    samples = sum(shard.count for shard in shards)
+    click.echo(f"Indexed {counted(samples, 'sample')} in {counted(len(shards), 'shard')}")

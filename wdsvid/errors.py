@@ -1,0 +1,73 @@
+"""The exceptions that wdsvid raises."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
+
+
+class Error(Exception):
+    """Something is wrong with the data. The message names the file, the cause and the remedy."""
+
+
+class UsageError(Error, ValueError):
+    """An argument or the order of a pipeline is wrong, whatever the data."""
+
+
+class MissingFileError(Error):
+    pass
+
+
+class UnavailableError(Error):
+    """Storage cannot be read just now, which says nothing about the data."""
+
+
+@contextmanager
+def about(subject: object) -> Iterator[None]:
+    """Put `subject` in front of the message of any `Error` raised inside."""
+    try:
+        yield
+    except Error as error:
+        if not str(error).startswith(f"{subject}: "):
+            error.args = (f"{subject}: {error}",)
+        raise
+
+
+def require(module: str, extra: str) -> Any:
+    """Import an optional dependency."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise UsageError(
+            f"this needs {module}, which cannot be imported ({error}). Install wdsvid with its "
+            f"`{extra}` extra."
+        ) from error
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def printable(text: str) -> str:
+    """File names can hold escape sequences and bytes that are not text."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def check_choice(name: str, value: object, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise UsageError(f"{name} is {value!r}; choose one of {', '.join(map(repr, choices))}.")
+
+
+def check_integer(name: str, value: object, minimum: int = 1) -> None:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value.__index__() < minimum:
+        raise UsageError(f"{name} is {value!r}; give a whole number of at least {minimum}.")
+
+
+def check_pair(name: str, value: object) -> None:
+    if not isinstance(value, tuple | list) or len(value) != 2:
+        raise UsageError(f"{name} is {value!r}; give a pair of numbers.")
+
+
+def check_probability(name: str, value: float) -> None:
+    if not 0 <= value <= 1:
+        raise UsageError(f"{name} is {value!r}; give a number from 0 to 1.")

@@ -1,0 +1,170 @@
+"""The scene of a sample after `Decode`, under the stages' names or a preset's."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+
+from wdsvid.explore.levels import Levels, as_uint8
+from wdsvid.explore.overlays import (
+    Mark,
+    annotated,
+    draw_keypoints,
+    flow_picture,
+    spectrogram_picture,
+    waveform_picture,
+)
+from wdsvid.explore.scenes import SAMPLE_RATE, Scene, described, fitted, spread
+from wdsvid.shards.sample import Sample
+
+_CLIP_NAMES = ("video", "instance_video", "frames", "rgb")
+_MASK_NAMES = ("masks", "dense_masks_tensor")
+_SPECTROGRAM_NAMES = ("spectrogram", "mel", "sound")
+_MOST_IN_A_PANEL = 5
+
+
+def _arrays(sample: Sample) -> dict[str, NDArray[Any]]:
+    inputs = sample.get("inputs")
+    arrays = {}
+    for name, value in (sample | (inputs if isinstance(inputs, dict) else {})).items():
+        if name == "audio" and isinstance(value, list):
+            value = _joined(value)
+        if torch.is_tensor(value):
+            value = value.detach().cpu()
+            value = (value.float() if value.is_floating_point() else value).numpy()
+        if isinstance(value, np.ndarray) and value.size and value.dtype.kind in "biuf":
+            arrays[name] = value.copy()  # It is drawn later, and a stage may change it by then.
+    return arrays
+
+
+def _joined(audio: Any) -> Any:
+    return torch.cat([_joined(one) for one in audio], -1) if isinstance(audio, list) else audio
+
+
+def _images(values: NDArray[Any], name: str, frames: int = 0) -> NDArray[Any] | None:
+    """As (N, C, H, W), from any layout that the stages give. None if they are not pictures."""
+    channels = 2 if name == "flow" else 3
+    if (
+        values.ndim == 3
+        and name in ("rgb", "rgbdiff", "flow", "video")
+        and not len(values) % channels
+    ):
+        return values.reshape(-1, channels, *values.shape[1:])
+    if values.ndim < 4:
+        return None
+    is_first = name in ("rgb", "rgbdiff") or (values.shape[1] == frames != 3)
+    if values.ndim == 4 and len(values) == 3 and is_first and values.shape[-1] != 3:
+        return values.swapaxes(0, 1)
+    if values.shape[-3] == channels:
+        return values.reshape(-1, *values.shape[-3:])
+    return (
+        np.moveaxis(values.reshape(-1, *values.shape[-3:]), -1, 1)
+        if values.shape[-1] == 3
+        else None
+    )
+
+
+def _clip_name(arrays: dict[str, NDArray[Any]]) -> str | None:
+    names = [name for name in (*_CLIP_NAMES, *arrays) if name in arrays]
+    frames = arrays["frame_indices"].size if "frame_indices" in arrays else 0
+    others = ("face", "flow", "diff", "mask", *_SPECTROGRAM_NAMES)
+    clips = (name for name in names if not any(other in name for other in others))
+    return next((name for name in clips if _images(arrays[name], name, frames) is not None), None)
+
+
+def decoded_scene(sample: Sample, side: int, known: Sequence[Levels]) -> Scene:
+    arrays = _arrays(sample)
+    name = _clip_name(arrays)
+    facts = [f"{name} {arrays[name].shape}", str(_dtype(sample, name))] if name else []
+    scene = described(sample, facts)
+    scene.panels = panels_of(sample, known)
+    numbers = arrays.get("frame_indices", np.zeros(0, int)).ravel().tolist()
+    if name is None or (clip := _images(arrays[name], name, len(numbers))) is None:
+        return scene
+    pixels, (count, _, height, width) = np.moveaxis(as_uint8(clip, known), 1, -1), clip.shape
+    scene.size = size = fitted(width, height, side)
+    scene.numbers = numbers if len(numbers) == count else range(count)
+    masks = next((arrays[one] for one in _MASK_NAMES if one in arrays), np.zeros(0))
+    masks = (
+        masks.reshape(count, height, width) if masks.size == count * height * width else masks[:0]
+    )
+    boxes = arrays.get("boxes", np.zeros(0))
+    fits = dict.fromkeys(_MASK_NAMES, count * height * width) | {
+        "boxes": 4 * count,
+        "frame_indices": count,
+    }
+    scene.facts += [
+        f"MISMATCH: {key} {arrays[key].shape}"
+        for key, n in fits.items()
+        if key in arrays and arrays[key].size != n
+    ]
+    boxes = (
+        boxes.reshape(count, 4) * np.tile(np.divide(size, (width, height)), 2)
+        if boxes.size == 4 * count
+        else boxes[:0]
+    )
+    person = str(int(sample["person_id"])) if "person_id" in sample else ""
+
+    def draw(positions: Sequence[int]) -> Iterator[Image.Image]:
+        for n in positions:
+            picture = np.asarray(Image.fromarray(pixels[n]).resize(size, Image.Resampling.BILINEAR))
+            mask = np.asarray(Image.fromarray(masks[n] > 0).resize(size)) if len(masks) else None
+            mark = Mark(0, person, boxes[n].tolist() if len(boxes) else None, mask)
+            yield annotated(picture, [mark], f"frame {scene.numbers[n]}")
+
+    scene.draw = draw
+    if "audio" in arrays and "sample_rate" in sample and "has_audio" not in sample:
+        sound = arrays["audio"].mean(axis=-2).ravel()
+        seconds = len(sound) / int(sample["sample_rate"])
+        places = np.linspace(0, len(sound) - 1, max(1, round(seconds * SAMPLE_RATE)))
+        scene.times = np.linspace(0, seconds, count + 1)
+        scene.sound = lambda: np.interp(places, np.arange(len(sound)), sound).astype(np.float32)
+    return scene
+
+
+def _dtype(sample: Sample, name: str) -> str:
+    value = sample[name] if name in sample else sample["inputs"][name]
+    return str(value.dtype).removeprefix("torch.")
+
+
+def panels_of(sample: Sample, known: Sequence[Levels] = ()) -> dict[str, list[Image.Image]]:
+    """Everything beside the clip: face crops, flow, differences, keypoints and sound."""
+    arrays, panels = _arrays(sample), {}
+    clip = _clip_name(arrays)
+    for name, values in arrays.items():
+        if name in _SPECTROGRAM_NAMES and values.ndim >= 2:
+            planes = values.reshape(-1, *values.shape[-2:])[:_MOST_IN_A_PANEL]
+            panels[name] = [*map(spectrogram_picture, planes)]
+        elif name == "audio":
+            panels[name] = [waveform_picture(values.reshape(-1, values.shape[-1]).mean(axis=0))]
+        elif name == "keypoints" and values.shape[-2:] == (5, 2):
+            points = values.reshape(-1, 5, 2)
+            width, height = (
+                int(side) for side in np.nanmax(points, axis=(0, 1)).clip(0, 4096) + 20
+            )
+            chosen = (
+                one
+                for one in points[spread(len(points), _MOST_IN_A_PANEL)]
+                if np.isfinite(one).all()
+            )
+            panels[name] = [
+                Image.fromarray(draw_keypoints(one, height=height, width=width)) for one in chosen
+            ]
+        elif (
+            name != clip
+            and name not in _MASK_NAMES
+            and (images := _images(values, name)) is not None
+        ):
+            images = images[images.reshape(len(images), -1).any(axis=1)]  # Not the padding.
+            if len(images):
+                few = as_uint8(images[spread(len(images), _MOST_IN_A_PANEL)], known)
+                panels[name] = [
+                    flow_picture(one)
+                    if name == "flow"
+                    else Image.fromarray(np.moveaxis(one, 0, -1))
+                    for one in few
+                ]
+    return panels

@@ -1,0 +1,120 @@
+"""The scene of a sample before `Decode`, with all its people or the chosen one."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from wdsvid.annotations.mask_drawing import draw_masks
+from wdsvid.annotations.tracks import Part, stored_masks
+from wdsvid.errors import counted
+from wdsvid.explore.decoded_scenes import panels_of
+from wdsvid.explore.overlays import Mark, Timeline, annotated, waveform_picture
+from wdsvid.explore.scenes import SAMPLE_RATE, Scene, described, fitted, spread
+from wdsvid.media.geometry import Geometry
+from wdsvid.media.placement import place
+from wdsvid.media.video import Video, parts_of, view_of
+from wdsvid.shards.sample import Sample
+from wdsvid.stages import AddFlow, Decode
+from wdsvid.stages.batches import CLIPS
+from wdsvid.stages.drawing import Companion
+from wdsvid.stages.faces import Crops
+
+_FLOW_SHOWN = 4
+
+
+def lazy_scene(sample: Sample, side: int, most_frames: int) -> Scene:
+    whole: Video = sample["video"]
+    media, _, geometry = parts_of(video := whole[:most_frames])
+    size = [f"{whole.width}×{whole.height}"] * bool(whole.width)
+    scene = described(sample, [counted(len(whole), "frame"), *size, f"{whole.fps:.4g} fps"])
+    scene.title = scene.title or media.name
+    if len(video) < len(whole):
+        scene.facts.append(f"the first {len(video)} are shown")
+    if not len(video):
+        return scene
+    parts = _parts_of(sample)
+    rows = [(name, part.valid_frames, part.control_frame) for name, part in parts]
+    if rows or len(whole) != len(media.video.frames):
+        scene.timeline = Timeline(len(media.video.frames), rows, whole.frame_indices)
+    scene.numbers, scene.panels = video.frame_indices.tolist(), _panels(sample)
+    if (np.diff(scene.numbers) > 0).all():
+        last = scene.numbers[-1]
+        lasts = float(media.video.start_of(last + 1) - media.video.start_of(last))
+        scene.times = np.append(video.times, video.times[-1] + lasts)
+        if video.has_audio:
+            scene.sound = lambda: video.audio(SAMPLE_RATE)[0]
+
+    if not media.has_rgb:
+        still = waveform_picture(scene.sound()) if scene.sound else Image.new("RGB", (320, 80))
+        scene.size, scene.draw = still.size, lambda positions: (still for _ in positions)
+        return scene
+    scene.size = fitted(float(video.width * video.pixel_aspect), video.height, side)
+    small = view_of(media, video.frame_indices, geometry.resized(*scene.size))
+    scene.draw = lambda positions: _frames(small[list(positions)], parts)
+    return scene
+
+
+def _parts_of(sample: Sample) -> list[tuple[str, Part]]:
+    tracks = sample.get("tracks")
+    people = (
+        [sample["track"]]
+        if "track" in sample
+        else []
+        if tracks is None
+        else [*tracks.values(), tracks.unassigned]
+    )
+    return [
+        (f"{'?' if track.id is None else track.id} {name}", part)
+        for track in people
+        for name, part in track.items()
+    ]
+
+
+def _frames(view: Video, parts: Sequence[tuple[str, Part]]) -> Iterator[Image.Image]:
+    """Annotations go through the same placing as in `Decode`."""
+    media, indices, geometry = parts_of(view)
+    x, y = place(geometry, media.video.picture, len(view))
+    applied = Geometry(x.axis, y.axis, view.pixel_aspect)
+    boxes = [applied.map_boxes(part.boxes(indices)) for _, part in parts]
+    masks = [stored_masks(part, indices) for _, part in parts]
+
+    def mask_at(number: int, position: int) -> NDArray[np.uint8] | None:
+        if (mask := masks[number][position]) is None:
+            return None
+        out, at = np.zeros((1, view.height, view.width), np.uint8), slice(position, position + 1)
+        x_now, y_now = (
+            replace(s, shift=s.shift[at], low=s.low[at], high=s.high[at]) for s in (x, y)
+        )
+        draw_masks([mask], x_now, y_now, media.video.picture.upright_size, out)
+        return out.reshape(out.shape[1:])
+
+    for position, (frame, pixels) in enumerate(zip(indices.tolist(), view, strict=True)):
+        marks = [
+            Mark(
+                n,
+                name,
+                boxes[n][position].tolist(),
+                mask_at(n, position),
+                part.control_frame == frame,
+            )
+            for n, (name, part) in enumerate(parts)
+        ]
+        yield annotated(pixels, marks, f"frame {frame}")
+
+
+def _panels(sample: Sample) -> dict[str, list[Image.Image]]:
+    video = sample["video"]
+    wanted = {name: one for name, one in sample.items() if isinstance(one, Crops | Companion)}
+    panels = panels_of(sample)
+    if wanted:
+        given = {"video": video, CLIPS: sample.get(CLIPS), **wanted}
+        panels |= panels_of(Decode(rgb=False)(given))
+    if (flow := parts_of(video)[0].flow) and "flow" not in wanted:
+        early = video[np.flatnonzero(video.frame_indices < len(flow[0].frames))]
+        if len(early):
+            few = AddFlow(1)({"video": early[spread(len(early), _FLOW_SHOWN)]})
+            panels |= panels_of(Decode(rgb=False)(few))
+    return panels

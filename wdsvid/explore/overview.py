@@ -1,0 +1,117 @@
+"""A dataset's summary, from its indexes alone."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from rich.filesize import decimal
+
+from wdsvid.errors import counted
+from wdsvid.shards.dataset import Dataset, subset_of, table_of
+from wdsvid.shards.facts import NUMBER_COLUMNS
+
+LONG_GOP = 100
+_MOST_BARS = 8
+_SECONDS = (0, 1, 2, 5, 10, 30, 60, 300, 1800)
+
+
+@dataclass(frozen=True)
+class Overview:
+    samples: int
+    shards: int
+    size_bytes: int
+    frames: int
+    seconds: float
+    with_audio: int
+    with_caption: int
+    distributions: dict[str, dict[str, int]]
+    warnings: list[str]
+
+    @property
+    def headline(self) -> str:
+        units = [("hours", 3600), ("minutes", 60), ("seconds", 1)]
+        unit, seconds = next((one for one in units if self.seconds >= 2 * one[1]), units[-1])
+        return (
+            f"{counted(self.samples, 'sample')} in {counted(self.shards, 'shard')} "
+            f"({decimal(self.size_bytes)}): {self.frames:,} frames, "
+            f"{self.seconds / seconds:,.1f} {unit}; "
+            f"{self.with_audio:,} with sound, {self.with_caption:,} with a caption"
+        )
+
+
+def overview_of(dataset: Dataset, clip_frames: int = 49) -> Overview:
+    subset = subset_of(dataset)
+    table = table_of(subset, ("label", "people", *NUMBER_COLUMNS))
+    labels = (
+        one for label in table["label"] for one in (label if isinstance(label, list) else [label])
+    )
+    sizes, counts = np.unique(table["width"] << 32 | table["height"], return_counts=True)
+    return Overview(
+        samples=len(subset),
+        shards=len(subset.counts),
+        size_bytes=sum(shard.size for shard in subset.catalog.shards),
+        frames=int(table["frames"].sum()),
+        seconds=float(table["duration"].sum()),
+        with_audio=int(table["has_audio"].sum()),
+        with_caption=int(table["has_caption"].sum()),
+        distributions={
+            "duration": _durations(table["duration"]),
+            "resolution": _commonest(
+                zip(
+                    (f"{one >> 32}×{one % 2**32}" for one in sizes.tolist()),
+                    counts.tolist(),
+                    strict=True,
+                )
+            ),
+            "fps": _tallied(table["fps"].round(2)),
+            "labels": _commonest(
+                Counter("none" if one is None else str(one) for one in labels).items()
+            ),
+            "people": _tallied(table["people"]),
+        },
+        warnings=_warnings(table, clip_frames),
+    )
+
+
+def _durations(seconds: NDArray[Any]) -> dict[str, int]:
+    names = [f"{a} to {b} s" for a, b in pairwise(_SECONDS)] + [f"from {_SECONDS[-1]} s"]
+    counts = np.histogram(seconds, [*_SECONDS, np.inf])[0].tolist()
+    return {name: count for name, count in zip(names, counts, strict=True) if count}
+
+
+def _tallied(values: NDArray[Any]) -> dict[str, int]:
+    distinct, counts = np.unique(values, return_counts=True)
+    return _commonest(zip((f"{one:g}" for one in distinct.tolist()), counts.tolist(), strict=True))
+
+
+def _commonest(counts: Iterable[tuple[str, int]]) -> dict[str, int]:
+    ordered = sorted(counts, key=lambda pair: -pair[1])
+    if len(ordered) <= _MOST_BARS:
+        return dict(ordered)
+    rest = ordered[_MOST_BARS - 1 :]
+    return {**dict(ordered[: _MOST_BARS - 1]), f"{len(rest)} others": sum(n for _, n in rest)}
+
+
+def _warnings(table: dict[str, Any], clip_frames: int) -> list[str]:
+    is_unlabelled = np.array([label is None for label in table["label"]], bool)
+    troubles = {
+        f"Too short for a clip of {clip_frames} frames: {{}}. Stages leave these out, or repeat "
+        "frames.": table["frames"] < clip_frames,
+        f"Keyframes over {LONG_GOP} frames apart: {{}}. Each clip is decoded from the "
+        "one before it; "
+        "`wdsvid pack --transcode` shortens that.": table["keyframe_interval"] > LONG_GOP,
+        "No caption, label or people: {}. Check that the annotations were found.": is_unlabelled
+        & ~table["has_caption"]
+        & (table["people"] == 0),
+        'Patched frames: {}. where="patched_frames == 0" leaves these out.': table["patched_frames"]
+        > 0,
+    }
+    return [
+        text.format(counted(int(hit.sum()), "sample"))
+        for text, hit in troubles.items()
+        if hit.any()
+    ]

@@ -1,0 +1,129 @@
+"""`show`: look at a video, a sample, a batch, or a sample on its way through a pipeline."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from wdsvid.errors import Error, UsageError, check_integer
+from wdsvid.explore import pages
+from wdsvid.explore.decoded_scenes import decoded_scene
+from wdsvid.explore.lazy_scenes import lazy_scene
+from wdsvid.explore.levels import Levels
+from wdsvid.explore.overview import overview_of
+from wdsvid.explore.pictures import sheet_of, write_film
+from wdsvid.explore.scenes import Scene, spread
+from wdsvid.media.video import Video, parts_of
+from wdsvid.shards.dataset import Dataset
+from wdsvid.shards.sample import Sample
+from wdsvid.stages import Normalize, Parse
+from wdsvid.stages.base import Transform
+from wdsvid.stages.batches import is_batch, split
+from wdsvid.stages.randomness import SEED, derive_seed
+
+SUFFIXES = (".png", ".mp4", ".html")
+_SAMPLES_SHOWN = 8
+
+
+class View:
+    """A notebook displays it, and `save` writes it to a file."""
+
+    def __init__(self, scenes: Sequence[Scene]) -> None:
+        self._scenes = scenes
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a .png contact sheet, an .mp4 film or an .html gallery."""
+        path = Path(path)
+        check_suffix(path)
+        try:
+            if path.suffix.lower() == ".png":
+                sheet_of(self._scenes).save(path)
+            elif path.suffix.lower() == ".mp4":
+                with path.open("wb") as file:
+                    write_film(self._scenes, file, titled=True)
+            else:
+                path.write_text(pages.page(path.stem, self._repr_html_()), encoding="utf-8")
+        except OSError as error:
+            raise Error(
+                f"{path}: it cannot be written ({error.strerror}). Check the path."
+            ) from error
+
+    def _repr_html_(self) -> str:
+        return pages.cards(self._scenes)
+
+    def __repr__(self) -> str:
+        return f"<View of {len(self._scenes)}: display it in a notebook, or call save()>"
+
+
+def check_suffix(path: Path) -> None:
+    if path.suffix.lower() not in SUFFIXES:
+        raise UsageError(f"{path}: give a name that ends in {', '.join(SUFFIXES)}.")
+
+
+def show(
+    x: Video | Mapping[str, Any] | Dataset | Sequence[Video | Mapping[str, Any]],
+    pipeline: Iterable[Transform] | None = None,
+    *,
+    seed: int = 0,
+    size: int = 480,
+    max_frames: int = 300,
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
+) -> View:
+    """Draw `x` with its annotations. With `pipeline`, draw one sample after each stage.
+
+    Pictures fit a square of `size`. Normalisation is undone: the pipeline's, that of `mean` and
+    `std`, or else whichever usual one fits.
+    """
+    check_integer("size", size, 16)
+    check_integer("max_frames", max_frames)
+    stages = list(pipeline or ())
+    known: list[Levels] = [(one.mean, one.std) for one in stages if isinstance(one, Normalize)]
+    if mean is not None or std is not None:
+        known.insert(0, (0 if mean is None else mean, 1 if std is None else std))
+
+    def scene_of(sample: Sample) -> Scene:
+        if isinstance(sample.get("video"), Video):
+            return lazy_scene(sample, size, max_frames)
+        return decoded_scene(sample, size, known)
+
+    samples = _samples_in(x)
+    if not samples:
+        raise UsageError("there is nothing to show. Give at least one sample.")
+    if pipeline is None:
+        return View([*map(scene_of, samples)])
+    if len(samples) > 1:
+        raise UsageError("with a pipeline, show takes one sample, such as dataset[0].")
+    sample = {SEED: derive_seed(seed), **samples[0]}
+    scenes = [scene_of(sample)]
+    for number, stage in enumerate(stages, 1):
+        sample = stage(dict(sample))
+        scenes.append(scene_of(sample))
+        scenes[-1].title = f"{number}. {getattr(stage, '__name__', type(stage).__name__)}"
+    for scene, before in pairwise(reversed(scenes)):  # A caption is shown where it changes.
+        scene.caption = "" if scene.caption == before.caption else scene.caption
+    return View(scenes)
+
+
+def _samples_in(x: Any) -> list[Sample]:
+    if isinstance(x, Video):
+        return [{"video": x}]
+    if isinstance(x, Dataset):
+        return [x[position] for position in spread(len(x), _SAMPLES_SHOWN)]
+    if isinstance(x, Mapping):
+        sample = dict(x)
+        if isinstance(sample.get("mp4"), bytes):
+            sample = Parse()(sample) or sample
+        return split(sample) if is_batch(sample) else [sample]
+    if isinstance(x, list | tuple):
+        return [sample for one in x for sample in _samples_in(one)]
+    raise UsageError(
+        f"show takes a video, a sample, a batch or a list of them, not {type(x).__name__}."
+    )
+
+
+def dataset_html(dataset: Dataset) -> str:
+    videos = (dataset[position]["video"] for position in spread(len(dataset), _SAMPLES_SHOWN))
+    scenes = (lazy_scene({"video": one[:1]}, 256, 1) for one in videos if parts_of(one)[0].has_rgb)
+    return pages.summary(overview_of(dataset), [scene.spread(1)[0] for scene in scenes])

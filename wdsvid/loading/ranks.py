@@ -1,0 +1,27 @@
+"""This process's place among those that share the data."""
+
+from typing import Any
+
+import torch
+
+from wdsvid.errors import UsageError, check_integer
+
+
+def place_in_world(rank: int | None, world_size: int | None, group: Any) -> tuple[int, int]:
+    """Return the rank and the world size."""
+    distributed = torch.distributed
+    if group is not None and (rank is not None or world_size is not None):
+        raise UsageError("give either process_group, or rank and world_size, not both.")
+    if rank is None and world_size is None:
+        if not (distributed.is_available() and distributed.is_initialized()):
+            return 0, 1
+        rank, world_size = distributed.get_rank(group), distributed.get_world_size(group)
+    if rank is None and world_size == 1:
+        rank = 0
+    if rank is None or world_size is None:
+        raise UsageError("give both rank and world_size, or neither.")
+    check_integer("world_size", world_size)
+    check_integer("rank", rank, 0)
+    if rank >= world_size:
+        raise UsageError(f"rank is {rank}; with a world_size of {world_size} it must be lower.")
+    return int(rank), int(world_size)

@@ -1,0 +1,1 @@
+"""Reading and writing video and sound. No other package imports av."""

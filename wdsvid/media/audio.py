@@ -1,0 +1,215 @@
+"""Tabulating an audio stream, and decoding any stretch of it."""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from fractions import Fraction
+from math import gcd
+from typing import Any, cast
+
+import av
+import numpy as np
+from numpy.typing import NDArray
+
+from wdsvid.errors import Error
+from wdsvid.media.container import GET_AGAIN, Input
+from wdsvid.media.packets import NotAddressable, locate, prefetch_packets, read_packets
+from wdsvid.media.streams import AUDIO_PACKET_ROW, AUDIO_SEEK_STEP, AudioCodec, AudioStream
+from wdsvid.storage.ranges import Bytes
+
+# The codecs that are stored as they are, and the packets each needs to settle after a jump.
+PREROLL = {"aac": 2, "mp3": 10, "opus": 32, "flac": 0, "alac": 0, "ac3": 1, "eac3": 1}
+
+# Timestamps jitter, so sound is laid end to end until it strays this far from them.
+LARGEST_DRIFT = Fraction(40, 1000)
+
+_MOST_SAMPLES = 1 << 31
+_RESAMPLER_REACH = Fraction(20, 1000)  # Seconds; well beyond the length of its filter.
+
+
+def _open_decoder(codec: AudioCodec) -> av.AudioCodecContext:
+    name = "mp3float" if codec.name == "mp3" else codec.name
+    if codec.name not in PREROLL:
+        raise Error(
+            f"its sound is in {codec.name!r}, which this version does not read. Upgrade wdsvid."
+        )
+    decoder = cast(av.AudioCodecContext, av.CodecContext.create(name, "r"))
+    decoder.thread_count = 1
+    decoder.extradata = codec.extradata or None
+    decoder.sample_rate, decoder.layout = codec.sample_rate, codec.layout
+    decoder.options = {"flags2": "+skip_manual"}  # Priming is cut by position instead.
+    return decoder
+
+
+def priming_samples(packet: "av.Packet[Any]") -> int:
+    """How many samples a player discards, counting from the start of this packet."""
+    if not packet.has_sidedata("skip_samples"):
+        return 0
+    return int.from_bytes(bytes(packet.get_sidedata("skip_samples"))[:4], "little")
+
+
+def listen(
+    decoder: av.AudioCodecContext, packets: Iterable["av.Packet[Any]"]
+) -> Iterator[tuple["av.Packet[Any]", list[av.AudioFrame]]]:
+    """Yield packets with their sound, and refuse damage except at the ends, where files are cut."""
+    first: tuple[int, int] | None = None
+    failure: av.FFmpegError | None = None
+    for packet in packets:
+        if failure and first:
+            raise Error(f"its sound is damaged ({failure.strerror}). {GET_AGAIN}") from failure
+        try:
+            frames, failure = decoder.decode(packet), None
+        except av.FFmpegError as error:
+            failure = error
+            continue
+        for frame in frames:
+            shape = frame.sample_rate, frame.layout.nb_channels
+            first = first or shape
+            if shape != first:
+                raise Error("its sample rate or channels change part-way. Re-encode the sound.")
+        if frames:
+            yield packet, frames
+    if failure and not first:
+        raise Error(f"its sound cannot be decoded ({failure.strerror}). {GET_AGAIN}") from failure
+
+
+def scan_audio(opened: Input, data: Bytes, origin: Fraction) -> AudioStream | None:
+    """Tabulate the sound. `origin` is when the first video frame appears, in seconds."""
+    if opened.audio is None:
+        return None
+    context = opened.audio.codec_context
+    name, extradata = context.codec.canonical_name, context.extradata or b""
+    if name not in PREROLL:
+        raise NotAddressable
+    codec = AudioCodec(name, extradata, context.sample_rate, context.layout.name)
+
+    rows: list[tuple[int, int, int, int]] = []
+    priming = position = end = 0
+    for packet, frames in listen(_open_decoder(codec), opened.packets(opened.audio)):
+        rate = frames[0].sample_rate
+        stamp = round(((packet.pts or 0) * packet.time_base - origin) * rate)
+        if not rows:
+            priming = priming_samples(packet)
+            codec = AudioCodec(name, extradata, rate, frames[0].layout.name)
+        if not rows or abs(stamp - position) > LARGEST_DRIFT * rate:
+            position = max(stamp, rows[-1][3]) if rows else stamp
+        rows.append((*locate(packet, data), position))
+        samples = sum(frame.samples for frame in frames)
+        # The last packet's duration leaves out the encoder's padding.
+        end = position + min(
+            samples, round((packet.duration or 0) * packet.time_base * rate) or samples
+        )
+        position += samples
+    if not rows:
+        return None
+    packets = np.array(rows, AUDIO_PACKET_ROW)
+    seek = tuple(packets["start"][::AUDIO_SEEK_STEP].tolist())
+    return AudioStream(data, codec, priming, (seek[0] + priming, end), seek, packets)
+
+
+def read_stretches(
+    stream: AudioStream, stretches: Sequence[tuple[int, int]], rate: int, mono: bool
+) -> list[NDArray[np.float32]]:
+    """Return each range of samples. Those that lie near each other are decoded together."""
+    runs: list[list[int]] = []
+    for start, stop in sorted(stretches):
+        if runs and start <= runs[-1][1] + rate // 2:
+            runs[-1][1] = max(runs[-1][1], stop)
+        else:
+            runs.append([start, stop])
+    sounds = [read_audio(stream, start, stop, rate, mono) for start, stop in runs]
+    pieces = []
+    for start, stop in stretches:
+        number = bisect_right(runs, start, key=lambda run: run[0]) - 1
+        first = runs[number][0]
+        pieces.append(sounds[number][:, start - first : stop - first].copy())
+    return pieces
+
+
+def read_audio(
+    stream: AudioStream, start: int, stop: int, rate: int, mono: bool
+) -> NDArray[np.float32]:
+    """Return samples `start` to `stop` at `rate`, with silence where the stream has none."""
+    native = stream.codec.sample_rate
+    # Begin where both rates' grids meet, so that every stretch is resampled in the same phase.
+    period_in, period_out = native // gcd(native, rate), rate // gcd(native, rate)
+    reach = 0 if rate == native else int(_RESAMPLER_REACH * rate)
+    first, last = (start - reach) // period_out, -(-(stop + reach) // period_out)
+    samples = _decode_stretch(stream, first * period_in, last * period_in)
+    if samples.size and (rate != native or (mono and len(samples) > 1)):
+        samples = _convert(samples, stream.codec, rate, mono)
+    skipped = start - first * period_out
+    return np.ascontiguousarray(samples[: 1 if mono else None, skipped : skipped + stop - start])
+
+
+def prefetch_audio(stream: AudioStream, start: Fraction, end: Fraction) -> None:
+    """Fetch what decoding the sound between these seconds will read."""
+    rate, margin = stream.codec.sample_rate, 2 * _RESAMPLER_REACH
+    low = max(int((start - margin) * rate), stream.visible[0])
+    high = min(int((end + margin) * rate), stream.visible[1])
+    if low < high:
+        prefetch_packets(stream.data, packets_for(stream, low, high))
+
+
+def _decode_stretch(stream: AudioStream, start: int, stop: int) -> NDArray[np.float32]:
+    try:
+        channels = av.AudioLayout(stream.codec.layout).nb_channels
+    except ValueError as error:
+        raise Error(
+            f"its sound has the unknown layout {stream.codec.layout!r}. Pack it again."
+        ) from error
+    if (stop - start) * channels > _MOST_SAMPLES:
+        hours = (stop - start) / stream.codec.sample_rate / 3600
+        raise Error(f"{hours:.1f} hours of its sound are wanted at once. Ask for fewer frames.")
+    out = np.zeros((channels, stop - start), np.float32)
+    low, high = max(start, stream.visible[0]), min(stop, stream.visible[1])
+    if low >= high:
+        return out
+    rows = packets_for(stream, low, high)
+    decoder = _open_decoder(stream.codec)
+    for position, packet in zip(
+        rows["start"].tolist(), read_packets(stream.data, rows), strict=True
+    ):
+        try:
+            frames = decoder.decode(packet)
+        except av.FFmpegError as error:
+            raise Error(f"its sound does not decode ({error.strerror}). Pack it again.") from error
+        for frame in frames:
+            a, b = max(position, low), min(position + frame.samples, high)
+            if a < b:
+                out[:, a - start : b - start] = _as_float(frame)[:, a - position : b - position]
+            position += frame.samples
+    return out
+
+
+def packets_for(stream: AudioStream, start: int, stop: int) -> NDArray[Any]:
+    """The rows of the packets that these samples need."""
+    first = max(0, _packet_at(stream, start) - PREROLL.get(stream.codec.name, 32))
+    return stream.packets[first : _packet_at(stream, stop - 1) + 1]
+
+
+def _packet_at(stream: AudioStream, position: int) -> int:
+    first = max(0, bisect_right(stream.seek, position) - 1) * AUDIO_SEEK_STEP
+    starts = stream.packets[first : min(first + AUDIO_SEEK_STEP, len(stream.packets))]["start"]
+    return first + max(0, int(np.searchsorted(starts, position, "right")) - 1)
+
+
+def _as_float(frame: av.AudioFrame) -> NDArray[Any]:
+    samples: NDArray[Any] = frame.to_ndarray()
+    if not frame.format.is_planar:
+        samples = samples.reshape(frame.samples, -1).T
+    return samples / -np.iinfo(samples.dtype).min if samples.dtype.kind == "i" else samples
+
+
+def _convert(
+    samples: NDArray[np.float32], codec: AudioCodec, rate: int, mono: bool
+) -> NDArray[np.float32]:
+    frame = av.AudioFrame.from_ndarray(samples, format="fltp", layout=codec.layout)
+    frame.sample_rate = codec.sample_rate
+    layout = "mono" if mono else codec.layout
+    # Without this limit, a downmix of floats can exceed ±1.
+    resampler = av.AudioResampler("fltp", layout, rate, options={"rematrix_maxval": "1"}, threads=1)
+    pieces = resampler.resample(frame) + resampler.resample(None)
+    arrays = [piece.to_ndarray() for piece in pieces]
+    if not arrays:
+        raise Error(f"its sound, at {codec.sample_rate} Hz, cannot be resampled. Re-encode it.")
+    return np.concatenate(arrays, axis=1, dtype=np.float32)

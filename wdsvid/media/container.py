@@ -1,0 +1,145 @@
+"""Opening a video file, and saying why when that fails."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from fractions import Fraction
+from typing import Any
+
+import av
+import numpy as np
+from av.container import InputContainer
+
+from wdsvid import watchdog
+from wdsvid.errors import Error
+from wdsvid.media.streams import IDENTITY_MATRIX, LARGEST_SIDE, MOST_PIXELS, Picture
+from wdsvid.storage.ranges import Bytes, as_file
+
+GET_AGAIN = "Copy or download the file again."
+
+# Self-contained formats only: a playlist or concat script would open other files and addresses.
+_DEMUXERS = (
+    "mov,matroska,avi,mpegts,mpeg,flv,asf,gif,apng,ogg,mxf,nut,ivf,dv,rm,yuv4mpegpipe,"
+    "h264,hevc,m4v,mpegvideo,wav,w64,aiff,flac,mp3,aac"
+)
+_SMALLEST_PLACEHOLDER = 0x7FFF0000  # Programs that stream a RIFF file write a size like this.
+_MATROSKA_MAGIC, _MATROSKA_SEGMENT = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67"
+
+
+class Input:
+    """An open file, with the video and audio streams that wdsvid uses."""
+
+    def __init__(self, container: InputContainer, sound_only: bool) -> None:
+        self.container, self._first_keyframe = container, -1
+        sounds = list(container.streams.audio)
+        self.audio: av.AudioStream | None = _preferred(sounds) if sounds else None
+        self.streams: list[av.stream.Stream] = [self.audio] if self.audio else []
+        if not sound_only:
+            cover = av.stream.Disposition.attached_pic
+            videos = [one for one in container.streams.video if not one.disposition & cover]
+            if not videos:
+                raise Error(
+                    "it has no video stream. Give a file that has pictures, not only sound."
+                )
+            self.video: av.VideoStream = _preferred(videos)
+            self.streams.insert(0, self.video)
+        for stream in self.streams:
+            if stream.codec_context is None:
+                raise Error(f"its {stream.type} codec is unknown to FFmpeg. Convert the file.")
+            stream.codec_context.thread_count = 1
+        if not sound_only:
+            check_frame_size(self.video.codec_context.width, self.video.codec_context.height)
+            if "mp4" in container.format.name and len(entries := self.video.index_entries):
+                self._first_keyframe = entries[0].pos if entries[0].is_keyframe else -1
+
+    @property
+    def is_mp4(self) -> bool:
+        brand = self.container.metadata.get("major_brand", "qt")
+        return "mp4" in self.container.format.name and not brand.startswith("qt")
+
+    def packets(self, *streams: av.stream.Stream) -> Iterator["av.Packet[Any]"]:
+        for packet in self.container.demux(*streams):
+            watchdog.note_progress()
+            if packet.size:
+                if packet.pos == self._first_keyframe:  # Even if it is too damaged to show that.
+                    packet.is_keyframe = True
+                yield packet
+
+    def picture(self, first: av.VideoFrame) -> Picture:
+        side_data = first.side_data.get("DISPLAYMATRIX")
+        matrix = np.frombuffer(bytes(side_data), np.int32).tolist() if side_data else None
+        pixel_aspect = Fraction(self.video.sample_aspect_ratio or 1)
+        return Picture(first.width, first.height, tuple(matrix or IDENTITY_MATRIX), pixel_aspect)
+
+
+def check_frame_size(width: int, height: int) -> None:
+    if max(width, height) > LARGEST_SIDE or width * height > MOST_PIXELS:
+        raise Error(
+            f"its frames are {width}x{height}, over the limit of {LARGEST_SIDE} pixels a side and "
+            f"{MOST_PIXELS:,} in all. Scale it down."
+        )
+
+
+def _preferred(streams: list[Any]) -> Any:
+    default = av.stream.Disposition.default
+    return next((stream for stream in streams if stream.disposition & default), streams[0])
+
+
+@contextmanager
+def open_input(data: Bytes, *, sound_only: bool = False, **options: str) -> Iterator[Input]:
+    """`options` go to the demuxer."""
+    size = data.size
+    head = data.read(0, min(size, 256))
+    if not head:
+        raise Error(f"the file is empty. {GET_AGAIN}")
+    try:
+        options["format_whitelist"] = _DEMUXERS
+        container = av.open(
+            as_file(data), "r", container_options=options, metadata_errors="replace"
+        )
+    except (av.FFmpegError, OSError) as error:
+        raise Error(_why_unreadable(head)) from error
+    with container:
+        opened = Input(container, sound_only)
+        promised = _promised_size(opened, head)
+        if promised > size:
+            raise Error(
+                f"the file is truncated: it should have {promised} bytes but has {size}. "
+                + GET_AGAIN
+            )
+        try:
+            yield opened
+        except av.FFmpegError as error:
+            raise Error(f"the file is damaged ({error.strerror}). {GET_AGAIN}") from error
+
+
+def _why_unreadable(head: bytes) -> str:
+    if head.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):
+        return (
+            f"it is not a video but an HTML or XML page, as a failed download leaves. {GET_AGAIN}"
+        )
+    if head.startswith(b"version https://git-lfs"):
+        return "it is not a video but a Git LFS pointer. Run `git lfs pull`."
+    if head[4:8] == b"ftyp":
+        return (
+            "the MP4 has no readable index (moov box), as when a recording or download stops "
+            f"early. {GET_AGAIN}"
+        )
+    return "it is not a video in a format that wdsvid reads. Check that it plays, and convert it."
+
+
+def _promised_size(opened: Input, head: bytes) -> int:
+    """How long the headers say the file is. Demuxers end silently on a file that was cut."""
+    if "mp4" in opened.container.format.name:
+        entries = (entry for stream in opened.streams for entry in stream.index_entries)
+        return max((entry.pos + entry.size for entry in entries), default=0)
+    if head.startswith(b"RIFF"):
+        length = int.from_bytes(head[4:8], "little")
+        slack = 8 * (head[8:12] == b"WAVE")  # Some writers count the header too.
+        return 8 + length - slack if length < _SMALLEST_PLACEHOLDER else 0
+    if head.startswith(_MATROSKA_MAGIC) and _MATROSKA_SEGMENT in head[:-12]:
+        start = head.index(_MATROSKA_SEGMENT) + 4
+        width = 9 - head[start].bit_length()  # The leading zeros give the number's length.
+        unknown = (1 << 7 * width) - 1
+        length = int.from_bytes(head[start : start + width], "big") & unknown
+        return 0 if length == unknown else start + width + length
+    return 0

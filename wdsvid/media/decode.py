@@ -1,0 +1,104 @@
+"""Decoding chosen frames: packets go from the frame table to a bare decoder, with no seeking."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, cast
+
+import av
+import numpy as np
+from numpy.typing import NDArray
+
+from wdsvid.errors import Error
+from wdsvid.media.packets import prefetch_packets, read_packets
+from wdsvid.media.streams import CONTINUED, DISPOSABLE, Rows, VideoCodec, VideoStream
+
+Decoder = Callable[[VideoStream, NDArray[np.int64]], Iterator[tuple[int, av.VideoFrame]]]
+
+_DECODERS = {"av1": "libdav1d"}  # FFmpeg's own "av1" decoder works only with hardware.
+_TABLE_GAP = 256  # Rows further apart than this are fetched separately.
+
+
+def open_decoder(codec: VideoCodec, threads: int = 1) -> av.VideoCodecContext:
+    try:
+        context = av.CodecContext.create(_DECODERS.get(codec.name, codec.name), "r")
+    except ValueError as error:
+        raise Error(f"this build of PyAV cannot decode {codec.name}. Install its wheel.") from error
+    decoder = cast(av.VideoCodecContext, context)
+    decoder.thread_count = threads
+    if threads != 1:
+        decoder.thread_type = "AUTO"
+    decoder.extradata = codec.extradata or None
+    decoder.reorder_depth = codec.reorder_depth
+    # Colour may be tagged only in the container; tags in the bitstream override these.
+    decoder.colorspace, decoder.color_range = codec.color_matrix, codec.color_range
+    decoder.color_primaries, decoder.color_trc = codec.color_primaries, codec.color_transfer
+    return decoder
+
+
+def take(table: Rows, rows: NDArray[np.int64]) -> NDArray[Any]:
+    """Return sorted `rows` of `table`, without fetching the long stretches between them."""
+    groups = np.split(rows, np.flatnonzero(np.diff(rows) > _TABLE_GAP) + 1)
+    return np.concatenate([table[g[0] : g[-1] + 1][g - g[0]] for g in groups])
+
+
+class _Run(NamedTuple):
+    """The packets to give one decoder, and the frame number that each wanted packet shows."""
+
+    numbers: list[int]
+    rows: NDArray[Any]
+    wanted: dict[int, int]
+
+
+def decode_frames(
+    stream: VideoStream, indices: NDArray[np.int64], threads: int = 1
+) -> Iterator[tuple[int, av.VideoFrame]]:
+    """Yield each of the sorted, distinct `indices` with its frame, in that order."""
+    for run in _runs(stream, indices):
+        yield from _decode_run(stream, run, threads)
+
+
+def prefetch_frames(stream: VideoStream, indices: NDArray[np.int64]) -> None:
+    """Fetch what `decode_frames` will read."""
+    for run in _runs(stream, indices):
+        prefetch_packets(stream.data, run.rows)
+
+
+def _runs(stream: VideoStream, indices: NDArray[np.int64]) -> Iterator[_Run]:
+    if not len(indices):
+        return
+    frames = take(stream.frames, indices)
+    packets, entries = frames["packet"].astype(np.int64), frames["entry"].astype(np.int64)
+    # Start afresh wherever that saves packets; otherwise keep the decoder running.
+    restarts = np.flatnonzero(entries[1:] > np.maximum.accumulate(packets)[:-1] + 1) + 1
+    for run in np.split(np.arange(len(indices)), restarts):
+        first, last = int(entries[run].min()), int(packets[run].max())
+        while stream.packets[last : last + 1]["flags"][0] & CONTINUED:
+            last += 1
+        rows, numbers = stream.packets[first : last + 1], np.arange(first, last + 1)
+        needed = (rows["flags"] & DISPOSABLE == 0) | np.isin(numbers, packets[run])
+        wanted = dict(zip(packets[run].tolist(), indices[run].tolist(), strict=True))
+        yield _Run(numbers[needed].tolist(), rows[needed], wanted)
+
+
+def _decode_run(
+    stream: VideoStream, run: _Run, threads: int
+) -> Iterator[tuple[int, av.VideoFrame]]:
+    def frames() -> Iterator[av.VideoFrame]:
+        decoder = open_decoder(stream.codec, threads)
+        packets = read_packets(stream.data, run.rows)
+        for number, packet in zip(run.numbers, packets, strict=True):
+            packet.pts = number  # It comes back on the frame, and so identifies it.
+            try:
+                yield from decoder.decode(packet)
+            except av.FFmpegError:
+                continue  # Lead-in may be undecodable. A wanted frame's loss is caught below.
+        yield from decoder.decode(None)
+
+    decoded = frames()
+    for number, index in run.wanted.items():
+        frame = next((frame for frame in decoded if frame.pts == number), None)
+        if frame is None or frame.is_corrupt:
+            raise Error(
+                f"frame {index} does not decode as it did when the video was indexed. "
+                "Pack the video again with this version of PyAV."
+            )
+        yield index, frame

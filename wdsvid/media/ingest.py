@@ -1,0 +1,141 @@
+"""From any video file to an MP4 and its tables. `Video` and packing both come through here."""
+
+import tempfile
+import zlib
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from pathlib import Path
+from typing import Literal
+
+from wdsvid.errors import Error, about
+from wdsvid.media.audio import scan_audio
+from wdsvid.media.container import open_input
+from wdsvid.media.muxing import interleave, writing_mp4
+from wdsvid.media.nal import is_length_prefixed
+from wdsvid.media.packets import NotAddressable
+from wdsvid.media.patching import Patcher
+from wdsvid.media.playback import DamagedError, Play, play
+from wdsvid.media.rewrite import Survey, rewrite, survey
+from wdsvid.media.rewrite_audio import add_audio, needs_flac
+from wdsvid.media.scan import STORABLE_CODECS, describe_codec, scan_video
+from wdsvid.media.streams import AudioStream, Media, Picture, VideoCodec
+from wdsvid.storage.ranges import Bytes, TemporaryBytes
+
+_TIMED_FORMATS = ("matroska", "mov", "flv")  # They store a true time for every packet.
+
+Treatment = Literal["kept", "remuxed", "lossless", "patched"]
+
+
+@dataclass(frozen=True)
+class Ingested:
+    media: Media
+    treatment: Treatment
+    sound_became_flac: bool = False
+
+
+def ingest(data: Bytes, name: str, scratch: Path | None = None, fault_tol: float = 0) -> Ingested:
+    """Decode `data` from start to end, rewriting it first if it is not an ordinary MP4.
+
+    The rewritten file is an unnamed temporary one, in the folder `scratch`.
+    """
+    with about(name):
+        try:
+            return _ingest(data, name, scratch, None)
+        except DamagedError:
+            if not fault_tol:
+                raise
+        with open_input(data) as opened:
+            patcher = Patcher(opened, fault_tol)
+        done = _ingest(data, name, scratch, patcher.play)
+        media = replace(done.media, video=replace(done.media.video, patched=patcher.patched))
+        return replace(done, media=media, treatment="patched")
+
+
+def ingest_sound(data: Bytes, name: str, scratch: Path | None = None) -> AudioStream | None:
+    """Rewrite a file's sound as an MP4 in which it starts at time 0. None if it has none."""
+    if not data.size:
+        return None
+    with about(name), tempfile.TemporaryFile(dir=scratch) as file:
+        with open_input(data, sound_only=True) as opened:
+            if opened.audio is None or next(opened.packets(opened.audio), None) is None:
+                return None
+        with open_input(data, sound_only=True) as opened:
+            source = opened.audio
+            assert source
+            start = max(source.start_time or 0, 0) * Fraction(source.time_base or 1)
+            with writing_mp4(file, None, source.sample_rate) as container:
+                interleave(container, [add_audio(opened, source, start, [], container)])
+        stored = TemporaryBytes(file)
+        with open_input(stored, sound_only=True) as opened:
+            return scan_audio(opened, stored, Fraction(0))
+
+
+def _ingest(data: Bytes, name: str, scratch: Path | None, patched_play: Play | None) -> Ingested:
+    player = patched_play or play
+    with open_input(data) as opened:
+        is_mp4, to_flac = opened.is_mp4, needs_flac(opened)
+        is_storable = opened.video.codec_context.codec.canonical_name in STORABLE_CODECS
+        is_framed = is_length_prefixed(describe_codec(opened.video.codec_context))
+        is_framed &= any(name in opened.container.format.name for name in _TIMED_FORMATS)
+        first = next(player(opened.video.codec_context, opened.packets(opened.video)))
+        picture = opened.picture(first)
+    can_copy = is_storable and not patched_play
+    if can_copy and is_mp4 and not to_flac:
+        with suppress(NotAddressable):
+            return Ingested(scan(name, data, picture), "kept")
+
+    if can_copy and is_framed:  # One decode will do, if the copy proves to be as assumed.
+        with suppress(NotAddressable):
+            with open_input(data) as opened:
+                seen = survey(opened, player, decode=False)
+            return Ingested(
+                _rewritten(name, data, seen, picture, scratch, copy=True), "remuxed", to_flac
+            )
+
+    with open_input(data) as opened:
+        seen = survey(opened, player)
+    if can_copy:
+        with suppress(NotAddressable, Error):  # The original is sound, so encoding may work.
+            media = _rewritten(name, data, seen, picture, scratch, copy=True)
+            return Ingested(media, "remuxed", to_flac)
+    try:
+        media = _rewritten(name, data, seen, picture, scratch, copy=False)
+    except NotAddressable:
+        raise Error("it cannot be stored without loss. Convert it to MP4 first.") from None
+    return Ingested(media, "lossless", to_flac)
+
+
+def scan(name: str, data: Bytes, picture: Picture, digests: list[int] | None = None) -> Media:
+    with open_input(data) as opened:
+        video = scan_video(opened, data, picture, digests)
+        if opened.audio is None:
+            return Media(name, video, None)
+    with open_input(data) as opened:
+        return Media(name, video, scan_audio(opened, data, video.visible[0] * video.time_base))
+
+
+def _rewritten(
+    name: str, data: Bytes, seen: Survey, picture: Picture, scratch: Path | None, *, copy: bool
+) -> Media:
+    with tempfile.TemporaryFile(dir=scratch) as file:
+        with open_input(data) as video, open_input(data) as audio:
+            rewrite(video, audio, seen, picture, file, copy=copy)
+        stored = TemporaryBytes(file)
+    if not seen.digests and _essence(data) != _essence(stored):
+        raise NotAddressable
+    media = scan(name, stored, picture, seen.digests if copy and seen.digests else None)
+    packets = media.video.frames[0 : len(media.video.frames)]["packet"].tolist()
+    if len(packets) != len(seen.shown) or (not seen.digests and packets != seen.shown):
+        raise NotAddressable
+    # A demuxer can only guess how long the last of several reordered frames lasts.
+    start = media.video.visible[0]
+    end = start + round(seen.times[-1] * seen.time_base / media.video.time_base)
+    return replace(media, video=replace(media.video, visible=(start, end)))
+
+
+def _essence(data: Bytes) -> tuple[VideoCodec, list[int]]:
+    """All that a decoder is given. Where this is equal, so are the frames."""
+    with open_input(data) as opened:
+        codec = replace(describe_codec(opened.video.codec_context), reorder_depth=0)
+        return codec, [zlib.crc32(bytes(packet)) for packet in opened.packets(opened.video)]

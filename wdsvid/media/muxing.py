@@ -1,0 +1,63 @@
+"""Writing packets into an MP4 whose bytes depend on nothing else."""
+
+import heapq
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from fractions import Fraction
+from itertools import pairwise
+from typing import IO, Any
+
+import av
+from av.container import OutputContainer
+
+from wdsvid.errors import Error
+from wdsvid.media.streams import IDENTITY_MATRIX, Picture
+
+Packets = Iterator["av.Packet[Any]"]
+
+
+@contextmanager
+def writing_mp4(
+    out: IO[bytes], timescale: int | None, sample_rate: int | None = None
+) -> Iterator[OutputContainer]:
+    """Without a `timescale`, each video stream has that of its own time base."""
+    options = {
+        "fflags": "+bitexact",
+        "video_track_timescale": str(timescale or 0),
+        # Edit lists count in this unit, and the sound's offset should be exact to the sample.
+        "movie_timescale": str(sample_rate or timescale or 90000),
+        "avoid_negative_ts": "disabled",
+        "movflags": "+write_colr",  # The original's container may be all that tags its colour.
+    }
+    try:
+        with av.open(out, "w", format="mp4", container_options=options) as container:
+            yield container
+    except av.FFmpegError as error:
+        raise Error(
+            f"it cannot be rewritten as MP4 ({error.strerror}). Convert it first."
+        ) from error
+
+
+def interleave(container: OutputContainer, streams: Iterable[Packets]) -> None:
+    container.start_encoding()
+    for packet in heapq.merge(*streams, key=lambda p: (p.dts or 0) * p.time_base):
+        container.mux(packet)
+
+
+def describe_picture(stream: av.VideoStream, picture: Picture) -> None:
+    if picture.display_matrix != IDENTITY_MATRIX:
+        stream.set_display_matrix(picture.display_matrix)
+    stream.codec_context.sample_aspect_ratio = picture.pixel_aspect
+
+
+def retimed(
+    packets: Packets, times: Sequence[int], end: int, time_base: Fraction, stream: av.VideoStream
+) -> Packets:
+    """Give packets distinct presentation `times`, and decoding times that follow from those."""
+    ordered = sorted(times)
+    delay = max(a - b for a, b in zip(ordered, times, strict=True))
+    durations = {a: max(1, b - a) for a, b in pairwise([*ordered, end])}
+    for packet, time, slot in zip(packets, times, ordered, strict=True):
+        packet.stream, packet.time_base = stream, time_base
+        packet.pts, packet.dts, packet.duration = time, slot - delay, durations[time]
+        yield packet

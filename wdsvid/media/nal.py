@@ -1,0 +1,89 @@
+"""What the NAL unit headers of H.264 and HEVC packets say about dependencies between frames."""
+
+from collections.abc import Iterator
+
+from wdsvid.media.streams import VideoCodec
+
+# In these codecs a keyframe resets every reference.
+_CLOSED_KEYFRAMES = {"av1", "vp9", "mjpeg"}
+
+
+class Dependencies:
+    """Fed a stream's packets in order, it tells which start a closed GOP and which can be left out.
+
+    Where it cannot tell, the answer to both is no.
+    """
+
+    def __init__(self, codec: VideoCodec) -> None:
+        self._codec = codec
+        self._is_hevc = codec.name == "hevc"
+        self._length_size = _length_size(codec)
+        self._parameters_in_band: set[bytes] = set()
+        self._unreferenced_layers: list[int | None] = []
+        self._top_layer = 0
+        self.closed: list[bool] = []
+
+    def add(self, payload: bytes) -> None:
+        if not self._length_size:
+            self.closed.append(self._codec.name in _CLOSED_KEYFRAMES)
+            self._unreferenced_layers.append(None)
+            return
+        kinds, parameters, layer = set(), set(), 0
+        for unit in _units(payload, self._length_size):
+            kind = self._hevc_kind(unit) if self._is_hevc else self._h264_kind(unit)
+            kinds.add(kind)
+            if kind == "parameters" and unit.tobytes() not in self._codec.extradata:
+                parameters.add(unit.tobytes())
+            elif self._is_hevc and len(unit) > 1:
+                layer = max(layer, (unit[1] & 7) - 1)
+        self._parameters_in_band |= parameters
+        self._top_layer = max(self._top_layer, layer)
+        # A parameter set sent earlier, and not repeated here, might be needed later in the GOP.
+        self.closed.append("idr" in kinds and parameters == self._parameters_in_band)
+        self._unreferenced_layers.append(layer if kinds - {"other"} == {"unreferenced"} else None)
+
+    @property
+    def disposable(self) -> list[bool]:
+        # In HEVC, "unreferenced" holds only within a temporal layer: higher ones may still refer.
+        return [layer == self._top_layer for layer in self._unreferenced_layers]
+
+    @staticmethod
+    def _h264_kind(unit: memoryview) -> str:
+        kind, is_reference = unit[0] & 31, unit[0] & 0x60
+        if kind == 1 and not is_reference:
+            return "unreferenced"
+        names = {5: "idr", 7: "parameters", 8: "parameters", 6: "other", 9: "other", 12: "other"}
+        return names.get(kind, "needed")
+
+    @staticmethod
+    def _hevc_kind(unit: memoryview) -> str:
+        kind = unit[0] >> 1 & 63
+        if kind in (0, 2, 4, 6, 8):
+            return "unreferenced"
+        if kind in (19, 20):
+            return "idr"
+        if kind in (32, 33, 34):
+            return "parameters"
+        return "other" if kind in (35, 38, 39, 40) else "needed"
+
+
+def is_length_prefixed(codec: VideoCodec) -> bool:
+    """Whether it is H.264 or HEVC in the form that MP4 holds."""
+    return bool(_length_size(codec))
+
+
+def _length_size(codec: VideoCodec) -> int:
+    """Bytes in each unit's length prefix, from the avcC or hvcC record; 0 if there is none."""
+    position = {"h264": 4, "hevc": 21}.get(codec.name)
+    if position is None or len(codec.extradata) <= position or codec.extradata[0] != 1:
+        return 0
+    return (codec.extradata[position] & 3) + 1
+
+
+def _units(payload: bytes, length_size: int) -> Iterator[memoryview]:
+    view, position = memoryview(payload), 0
+    while position + length_size < len(view):
+        start = position + length_size
+        position = start + int.from_bytes(view[position:start], "big")
+        if position > start:
+            yield view[start:position]

@@ -1,0 +1,69 @@
+"""Fetching packets by byte range, checked against their CRCs."""
+
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+import av
+from numpy.typing import NDArray
+
+from wdsvid import watchdog
+from wdsvid.errors import Error
+from wdsvid.storage.ranges import Bytes
+
+_LARGEST_READ = 4 << 20
+_LARGEST_GAP = 256 << 10  # Reading through a smaller gap is cheaper than another request.
+
+
+def read_packets(data: Bytes, rows: NDArray[Any]) -> Iterator["av.Packet[Any]"]:
+    """Yield the packets that `rows` of a packet table describe."""
+    for group in _neighbours(rows):
+        start = group[0][0]
+        chunk = memoryview(data.read(start, group[-1][0] + group[-1][1]))
+        for offset, size, crc in group:
+            watchdog.note_progress()
+            payload = chunk[offset - start : offset - start + size]
+            if zlib.crc32(payload) != crc:
+                raise Error(
+                    f"the packet at byte {offset} of the video fails its checksum, so the file "
+                    "was damaged or changed. Restore it, or pack it again."
+                )
+            packet = av.Packet(size)  # Unlike Packet(payload), this adds the padding decoders need.
+            packet.update(payload)  # type: ignore[arg-type]
+            yield packet
+
+
+def prefetch_packets(data: Bytes, rows: NDArray[Any]) -> None:
+    for group in _neighbours(rows):
+        data.prefetch(group[0][0], group[-1][0] + group[-1][1])
+
+
+def _neighbours(rows: NDArray[Any]) -> Iterator[list[tuple[int, int, int]]]:
+    """Group the packets' offsets, sizes and CRCs into runs that are each read at once."""
+    group: list[tuple[int, int, int]] = []
+    end = 0
+    for place in zip(*(rows[name].tolist() for name in ("offset", "size", "crc")), strict=True):
+        offset, size, _ = place
+        if group and not (0 <= offset - end <= _LARGEST_GAP and end - group[0][0] < _LARGEST_READ):
+            yield group
+            group = []
+        group.append(place)
+        end = offset + size
+    if group:
+        yield group
+
+
+class NotAddressable(Exception):
+    """This file's frames cannot be decoded from byte ranges, so it has to be rewritten."""
+
+
+def locate(packet: "av.Packet[Any]", data: Bytes) -> tuple[int, int, int]:
+    """Return the offset, size and CRC of a demuxed packet that lies in `data` just as it is."""
+    payload, offset = bytes(packet), packet.pos
+    if (
+        offset is None
+        or offset + len(payload) > data.size
+        or data.read(offset, offset + len(payload)) != payload
+    ):
+        raise NotAddressable
+    return offset, len(payload), zlib.crc32(payload)

@@ -1,0 +1,111 @@
+"""A start-to-end decode, which defines a video's frames and their times."""
+
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import pairwise
+from statistics import median_low
+from typing import Any
+
+import av
+import numpy as np
+from av.video.reformatter import ColorRange
+
+from wdsvid.errors import Error
+from wdsvid.media.container import GET_AGAIN
+from wdsvid.media.streams import MOST_PIXELS
+
+_LONGEST_REORDERING = 32  # Frames. Twice what H.264 and HEVC allow.
+
+
+Play = Callable[[av.VideoCodecContext, Iterable["av.Packet[Any]"]], Iterator[av.VideoFrame]]
+
+
+class DamagedError(Error):
+    """Some frames do not decode."""
+
+
+def report_damage(decoder: av.VideoCodecContext) -> None:
+    decoder.options = {"max_pixels": str(2 * MOST_PIXELS)}  # The size may change part-way.
+    if decoder.name in ("hevc", "mjpeg"):  # They would otherwise pass over broken data.
+        decoder.options["err_detect"] = "explode"
+
+
+def play(
+    decoder: av.VideoCodecContext, packets: Iterable["av.Packet[Any]"]
+) -> Iterator[av.VideoFrame]:
+    """Yield the displayed frames, each with its packet's number as `pts`, and refuse damage.
+
+    A capture may begin in the middle of a GOP, so errors before the first keyframe are passed over.
+    """
+    report_damage(decoder)
+    shown, started = 0, False
+
+    def damaged(cause: str) -> Error:
+        return DamagedError(
+            f"the video is damaged near frame {shown} ({cause}). Copy or download the file again, "
+            "or let damaged frames be patched with --fault-tol."
+        )
+
+    def decode(packet: "av.Packet[Any] | None") -> Iterator[av.VideoFrame]:
+        nonlocal shown
+        try:
+            frames = decoder.decode(packet)
+        except av.FFmpegError as error:
+            if started or shown:
+                raise damaged(error.strerror or "it does not decode") from error
+            return
+        for frame in frames:
+            if frame.is_corrupt:
+                raise damaged("part of the picture is missing")
+            shown += 1
+            yield frame
+
+    for number, packet in enumerate(packets):
+        started = started or packet.is_keyframe
+        packet.pts, packet.dts = number, None
+        yield from decode(packet)
+    yield from decode(None)
+    if not shown:
+        raise Error(f"none of its frames can be decoded. {GET_AGAIN}")
+
+
+def digest(frame: av.VideoFrame) -> int:
+    """A checksum of the frame's pixels and their meaning, whatever padding its rows have."""
+    is_full_range = frame.color_range == ColorRange.JPEG
+    crc = zlib.crc32(repr((frame.width, frame.height, frame.colorspace, is_full_range)).encode())
+    sample_bytes = (frame.format.components[0].bits + 7) // 8
+    for plane in frame.planes:
+        rows = np.frombuffer(plane, np.uint8).reshape(plane.height, -1)  # type: ignore[call-overload]
+        crc = zlib.crc32(np.ascontiguousarray(rows[:, : plane.width * sample_bytes]).data, crc)
+    return crc
+
+
+def display_times(stamps: Sequence[int | None], default_step: int) -> list[int]:
+    """Turn the container's timestamps, in the order frames are shown, into increasing times."""
+    known = [stamp for stamp in stamps if stamp is not None]
+    if len(known) == len(stamps):
+        order = np.argsort(known, kind="stable")
+        # AVI has no presentation times, and those that FFmpeg invents are in coding order.
+        is_local = np.abs(order - np.arange(len(order))).max() <= _LONGEST_REORDERING
+        if is_local and len(set(known)) == len(known):
+            return sorted(known)
+    steps = [None if a is None or b is None or b <= a else b - a for a, b in pairwise(stamps)]
+    usual = median_low([step for step in steps if step] or [default_step])
+    times = [known[0] if known else 0]
+    clock_shift = 0
+    for previous, stamp in pairwise(stamps):
+        if stamp is None:
+            times.append(times[-1] + usual)
+            continue
+        if previous is not None and stamp < previous - usual:  # The clock was reset.
+            clock_shift = times[-1] + usual - stamp
+        times.append(max(stamp + clock_shift, times[-1] + 1))
+    return times
+
+
+def clock_shifts(stamps: Sequence[int | None], times: Sequence[int]) -> list[int]:
+    """What `display_times` added to the timestamps after each reset of the clock."""
+    if set(stamps) == set(times):  # They were only put in order.
+        return []
+    steps = zip(pairwise(stamps), times[1:], strict=True)
+    return [time - b for (a, b), time in steps if a is not None and b is not None and b < a]

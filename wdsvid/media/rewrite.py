@@ -1,0 +1,176 @@
+"""Rewriting a video as an MP4 with the same pixels: by stream copy, or by lossless encoding."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import pairwise
+from typing import IO, cast
+
+import av
+from av.container import OutputContainer
+from av.video.reformatter import VideoReformatter
+
+from wdsvid.media.container import Input
+from wdsvid.media.muxing import Packets, describe_picture, interleave, retimed, writing_mp4
+from wdsvid.media.packets import NotAddressable
+from wdsvid.media.playback import Play, clock_shifts, digest, display_times
+from wdsvid.media.rewrite_audio import add_audio
+from wdsvid.media.streams import Picture
+
+_FINEST_TICKS = 10_000  # A second has at least this many, so that there is room between frames.
+_X264_FORMATS = {
+    f"{family}{chroma}p{depth}"
+    for chroma in (420, 422, 444)
+    for family, depth in (("yuv", ""), ("yuvj", ""), ("yuv", "10le"))
+}
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What a start-to-end decode of the original shows. Times are ticks after the first frame."""
+
+    time_base: Fraction
+    origin: Fraction  # Seconds on the original's clock at which the first frame appears.
+    clock_shifts: list[Fraction]  # Seconds added to that clock after each time it was reset.
+    times: list[int]  # Of each frame, and then of the end.
+    packet_times: list[int | None]  # None for packets that are of no use.
+    shown: list[int]  # Each frame's packet.
+    digests: list[int]
+    pixel_format: str | None  # None if it, the size or the colour tags change part-way.
+    colors: tuple[int, int, int, int]
+    play: Play
+
+
+def survey(opened: Input, play: Play, *, decode: bool = True) -> Survey:
+    """Without `decode`, it assumes that every packet shows a frame, and has no digests."""
+    source_base = Fraction(opened.video.time_base or 1)
+    timescale = source_base.denominator * -(-_FINEST_TICKS // source_base.denominator)
+    scale = int(source_base * timescale)
+    stamps: list[int | None] = []
+    durations: list[int] = []
+    keyframes: list[int] = []
+
+    def noted_packets() -> Packets:
+        for number, packet in enumerate(opened.packets(opened.video)):
+            stamp = packet.dts if packet.pts is None else packet.pts
+            stamps.append(None if stamp is None else stamp * scale)
+            durations.append((packet.duration or 0) * scale)
+            if packet.is_keyframe:
+                keyframes.append(number)
+            yield packet
+
+    shown: list[int] = []
+    digests, kinds = [], set()
+    colors = 0, 0, 0, 0
+    if not decode:
+        if any(packet.is_discard or packet.pts is None for packet in noted_packets()):
+            raise NotAddressable
+        shown = sorted(range(len(stamps)), key=lambda number: stamps[number] or 0)
+        if keyframes[:1] != [0] or len(set(stamps)) < len(stamps):
+            raise NotAddressable
+    for frame in play(opened.video.codec_context, noted_packets()) if decode else ():
+        shown.append(frame.pts or 0)
+        digests.append(digest(frame))
+        colors = frame.colorspace, frame.color_range, frame.color_primaries, frame.color_trc
+        kinds.add((frame.format.name, frame.width, frame.height, colors[:2]))
+
+    usual = durations[shown[-1]] or round(timescale / (opened.video.guessed_rate or 25)) or 1
+    times = display_times([stamps[number] for number in shown], usual)
+    shifts = clock_shifts([stamps[number] for number in shown], times)
+    origin = times[0]
+    times = [time - origin for time in [*times, times[-1] + usual]]
+    first_useful = min(*shown, *keyframes[:1], len(stamps))
+    stamps = [None if stamp is None else stamp - origin for stamp in stamps]
+    return Survey(
+        time_base=Fraction(1, timescale),
+        origin=Fraction(origin, timescale),
+        clock_shifts=[Fraction(shift, timescale) for shift in shifts],
+        times=times,
+        packet_times=packet_times(stamps, dict(zip(shown, times, strict=False)), first_useful),
+        shown=shown,
+        digests=digests,
+        pixel_format=kinds.pop()[0] if len(kinds) == 1 else None,
+        colors=colors,
+        play=play,
+    )
+
+
+def packet_times(
+    stamps: list[int | None], shown: dict[int, int], first_useful: int
+) -> list[int | None]:
+    """MP4 needs a distinct time for every packet, also for those that show no frame."""
+    times: list[int | None] = [None] * first_useful
+    taken, time = set(shown.values()), -len(stamps)
+    for number, stamp in enumerate(stamps[first_useful:], first_useful):
+        if number in shown:
+            time = shown[number]
+        else:
+            time = stamp if stamp is not None and stamp < 0 else time  # Lead-in stays hidden.
+            while time in taken:
+                time += 1
+            taken.add(time)
+        times.append(time)
+    return times
+
+
+def rewrite(
+    video: Input, audio: Input, seen: Survey, picture: Picture, out: IO[bytes], *, copy: bool
+) -> None:
+    """Write an MP4 to `out`. `video` and `audio` are two openings of the same file."""
+    sample_rate = audio.audio.sample_rate if audio.audio else None
+    with writing_mp4(out, seen.time_base.denominator, sample_rate) as container:
+        streams = [(_copy if copy else _encode)(video, seen, picture, container)]
+        if audio.audio:
+            streams.append(add_audio(audio, audio.audio, seen.origin, seen.clock_shifts, container))
+        interleave(container, streams)
+
+
+def _copy(opened: Input, seen: Survey, picture: Picture, container: OutputContainer) -> Packets:
+    stream = container.add_stream_from_template(opened.video, opaque=True)
+    describe_picture(stream, picture)
+    packets = zip(opened.packets(opened.video), seen.packet_times, strict=True)
+    useful = (packet for packet, time in packets if time is not None)
+    times = [time for time in seen.packet_times if time is not None]
+    return retimed(useful, times, seen.times[-1], seen.time_base, stream)
+
+
+def _encode(opened: Input, seen: Survey, picture: Picture, container: OutputContainer) -> Packets:
+    """Keep the YUV samples where x264 can hold them; otherwise keep the RGB that readers get."""
+    is_even = picture.width % 2 == picture.height % 2 == 0
+    keeps_yuv = seen.pixel_format in _X264_FORMATS and is_even
+    pixel_format = cast(str, seen.pixel_format) if keeps_yuv else "rgb24"
+    options = {"qp": "0", "preset": "veryfast", "g": "24"}
+    codec = "libx264" if keeps_yuv else "libx264rgb"
+    stream = cast(av.VideoStream, container.add_stream(codec, options=options))
+    encoder = stream.codec_context
+    encoder.width, encoder.height, encoder.pix_fmt = picture.width, picture.height, pixel_format
+    encoder.time_base, encoder.thread_count = seen.time_base, 1
+    encoder.framerate = (len(seen.digests) / (seen.times[-1] * seen.time_base)).limit_denominator(
+        1001
+    )
+    if keeps_yuv:
+        encoder.colorspace, encoder.color_range = seen.colors[:2]
+        encoder.color_primaries, encoder.color_trc = seen.colors[2:]
+    describe_picture(stream, picture)
+    durations = {a: b - a for a, b in pairwise(seen.times)}
+
+    def frames() -> Iterator[av.VideoFrame | None]:
+        reformatter = VideoReformatter()
+        decoded = seen.play(opened.video.codec_context, opened.packets(opened.video))
+        for frame, time in zip(decoded, seen.times, strict=False):
+            if not keeps_yuv:
+                frame = reformatter.reformat(
+                    frame, picture.width, picture.height, "rgb24", threads=1
+                )
+            frame.pts, frame.time_base = time, seen.time_base
+            frame.pict_type = av.video.frame.PictureType.NONE
+            yield frame
+        yield None
+
+    def packets() -> Packets:
+        for frame in frames():
+            for packet in stream.encode(frame):
+                packet.duration = durations[packet.pts or 0]
+                yield packet
+
+    return packets()

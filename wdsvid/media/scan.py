@@ -1,0 +1,157 @@
+"""Building the frame table of an MP4's video stream."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+from typing import Any
+
+import av
+import numpy as np
+from numpy.typing import NDArray
+
+from wdsvid.errors import Error
+from wdsvid.media.container import Input
+from wdsvid.media.decode import decode_frames, open_decoder
+from wdsvid.media.nal import Dependencies
+from wdsvid.media.packets import NotAddressable, locate, read_packets
+from wdsvid.media.playback import digest, display_times, play
+from wdsvid.media.streams import (
+    CONTINUED,
+    DISPOSABLE,
+    FRAME_ROW,
+    VIDEO_PACKET_ROW,
+    Picture,
+    VideoCodec,
+    VideoStream,
+)
+from wdsvid.storage.ranges import Bytes
+
+# Codecs that MP4 holds and that a bare decoder reads from their extradata alone.
+STORABLE_CODECS = {"h264", "hevc", "av1", "vp9", "mpeg4", "mpeg2video", "mjpeg"}
+
+
+@dataclass
+class _Packets:
+    """What the demuxer says of each packet."""
+
+    places: list[tuple[int, int, int]] = field(default_factory=list)
+    stamps: list[int | None] = field(default_factory=list)
+    durations: list[int] = field(default_factory=list)
+    keyframes: set[int] = field(default_factory=set)
+    hidden: set[int] = field(default_factory=set)  # By an edit list.
+
+
+def scan_video(
+    opened: Input, data: Bytes, picture: Picture, expected: list[int] | None = None
+) -> VideoStream:
+    """Decode the whole stream as training will, and tabulate it.
+
+    `expected` holds the digests that the frames must have, if the file is a copy of another.
+    """
+    codec = describe_codec(opened.video.codec_context)
+    if codec.name not in STORABLE_CODECS:
+        raise NotAddressable
+    dependencies = Dependencies(codec)
+    listed = _list_packets(opened, data, dependencies)
+    packets = np.array([(*place, 0) for place in listed.places], VIDEO_PACKET_ROW)
+
+    def flagged_packets() -> Iterator["av.Packet[Any]"]:
+        for number, packet in enumerate(read_packets(data, packets)):
+            packet.is_keyframe = number in listed.keyframes
+            yield packet
+
+    all_closed = all(dependencies.closed[number] for number in listed.keyframes if number)
+    decoder = open_decoder(codec)
+    shown: list[int] = []
+    digests: dict[int, int] = {}
+    for frame in play(decoder, flagged_packets()):
+        if frame.pts is None:
+            raise NotAddressable
+        if frame.pts in listed.hidden:
+            continue
+        if expected is not None or not all_closed or frame.pts in listed.keyframes:
+            digests[len(shown)] = digest(frame)
+        shown.append(frame.pts)
+    if not shown:
+        raise Error("its edit list hides every frame. Export the video again.")
+    if len(set(shown)) < len(shown) or expected not in (None, list(digests.values())):
+        raise NotAddressable
+
+    has_frame = np.isin(np.arange(len(packets)), [*shown, *listed.hidden])
+    continued = np.append(~has_frame[1:], False)
+    disposable = np.array(dependencies.disposable) & has_frame & ~continued
+    packets["flags"] = DISPOSABLE * disposable + CONTINUED * continued
+
+    frames = np.zeros(len(shown), FRAME_ROW)
+    frames["packet"] = shown
+    last_duration = listed.durations[shown[-1]]
+    frames["time"] = times = display_times([listed.stamps[n] for n in shown], last_duration or 1)
+    last_duration = last_duration or (times[-1] - times[-2] if len(times) > 1 else 1)
+    stream = VideoStream(
+        data=data,
+        codec=replace(codec, reorder_depth=decoder.reorder_depth),
+        picture=picture,
+        time_base=Fraction(opened.video.time_base or 1),
+        visible=(times[0], times[-1] + last_duration),
+        frames=frames,
+        packets=packets,
+    )
+    _prove_entries(stream, frames, listed.keyframes, dependencies.closed, digests)
+    return stream
+
+
+def describe_codec(context: av.VideoCodecContext) -> VideoCodec:
+    return VideoCodec(
+        name=context.codec.canonical_name,
+        extradata=context.extradata or b"",
+        reorder_depth=context.reorder_depth,
+        color_matrix=context.colorspace,
+        color_range=context.color_range,
+        color_primaries=context.color_primaries,
+        color_transfer=context.color_trc,
+    )
+
+
+def _list_packets(opened: Input, data: Bytes, dependencies: Dependencies) -> _Packets:
+    listed = _Packets()
+    for number, packet in enumerate(opened.packets(opened.video)):
+        if packet.has_sidedata("new_extradata"):
+            raise NotAddressable
+        listed.places.append(locate(packet, data))
+        listed.stamps.append(packet.pts)
+        listed.durations.append(packet.duration or 0)
+        if packet.is_keyframe:
+            listed.keyframes.add(number)
+        if packet.is_discard:
+            listed.hidden.add(number)
+        dependencies.add(bytes(packet))
+    return listed
+
+
+def _prove_entries(
+    stream: VideoStream,
+    frames: NDArray[Any],
+    keyframes: set[int],
+    closed: list[bool],
+    digests: dict[int, int],
+) -> None:
+    """Fill in each frame's entry: the nearest keyframe from which a fresh decoder gets it right.
+
+    A keyframe flag is only a claim. For a closed GOP the first frame settles it; otherwise every
+    frame up to the next entry is compared. Frames with no such keyframe keep packet 0.
+    """
+    end = len(frames)
+    for index in np.flatnonzero(np.isin(frames["packet"], list(keyframes)))[::-1].tolist():
+        number = int(frames["packet"][index])
+        if number == 0 or frames["packet"][index:end].min() < number:
+            continue
+        frames["entry"][index:end] = number
+        trial = np.arange(index, index + 1 if closed[number] else end)
+        try:
+            proven = all(digest(frame) == digests[i] for i, frame in decode_frames(stream, trial))
+        except Error:
+            proven = False
+        if proven:
+            end = index
+        else:
+            frames["entry"][index:end] = 0

@@ -1,0 +1,144 @@
+"""Re-encoding a video once, so that clips of it are cheap to decode."""
+
+import tempfile
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import av
+import numpy as np
+from av.video.reformatter import ColorRange
+from numpy.typing import NDArray
+
+from wdsvid.errors import UsageError, check_integer
+from wdsvid.media.decode import decode_frames
+from wdsvid.media.ingest import scan
+from wdsvid.media.muxing import describe_picture, writing_mp4
+from wdsvid.media.render import filter_graph
+from wdsvid.media.splice import Excerpt
+from wdsvid.media.streams import Picture, VideoStream
+from wdsvid.storage.ranges import TemporaryBytes
+
+_RGB, _UNSPECIFIED, _BT601 = 0, 2, 6  # Colour matrices.
+# Fixed B-frames that nothing refers to can be left out when a clip does not want them.
+_X264 = "scenecut=0:open-gop=0:bframes=5:b-adapt=0:b-pyramid=none:ref=1"
+
+
+@dataclass(frozen=True)
+class Transcode:
+    short_side: int | None = None
+    fps: Fraction | None = None
+    crf: float = 18
+    gop: int = 24
+
+    def __post_init__(self) -> None:
+        check_integer("gop", self.gop)
+        if self.short_side is not None:
+            check_integer("short_side", self.short_side, 2)
+        if not 1 <= self.crf <= 51:
+            raise UsageError(f"crf is {self.crf!r}; give a number from 1, the finest, to 51.")
+
+    def as_dict(self) -> dict[str, Any]:
+        fps = self.fps and float(self.fps)
+        return {"codec": "h264", **asdict(self), "fps": fps, "crf": float(self.crf)}
+
+
+def transcode(
+    excerpt: Excerpt, settings: Transcode, scratch: Path | None = None
+) -> tuple[VideoStream, NDArray[np.int64]]:
+    """Return the new stream, and which frame of the old one each of its frames is."""
+    old = excerpt.stream
+    kept, times, time_base = _timing(excerpt, settings.fps)
+    picture = _scaled(old.picture, settings.short_side)
+    frames = _frames(old, kept, picture)
+    first = next(frames)
+    options = {
+        "crf": str(settings.crf),
+        "preset": "faster",
+        "tune": "fastdecode",
+        "x264-params": f"keyint={settings.gop}:{_X264}",
+    }
+    with tempfile.TemporaryFile(dir=scratch) as file:
+        with writing_mp4(file, time_base.denominator) as container:
+            stream = container.add_stream("libx264", options=options)
+            encoder = stream.codec_context
+            encoder.width, encoder.height, encoder.pix_fmt = (
+                picture.width,
+                picture.height,
+                "yuv420p",
+            )
+            encoder.time_base, encoder.thread_count = time_base, 1
+            encoder.framerate = (len(kept) / (times[-1] * time_base)).limit_denominator(
+                1001
+            ) or Fraction(1)
+            encoder.colorspace, encoder.color_range = first.colorspace, first.color_range
+            encoder.color_primaries, encoder.color_trc = first.color_primaries, first.color_trc
+            describe_picture(stream, picture)
+            durations = dict(zip(times, np.diff(times).tolist(), strict=False))
+            frame: av.VideoFrame | None = first
+            for time in times:
+                if frame:
+                    frame.pts, frame.time_base = time, time_base
+                    frame.pict_type = av.video.frame.PictureType.NONE
+                for packet in stream.encode(frame):
+                    packet.duration = durations[packet.pts or 0]
+                    container.mux(packet)
+                frame = next(frames, None)
+        new = scan("", TemporaryBytes(file), picture).video
+    end = new.visible[0] + round(times[-1] * time_base / new.time_base)
+    patched = tuple(np.flatnonzero(np.isin(kept, old.patched)).tolist())
+    return replace(new, visible=(new.visible[0], end), patched=patched), kept
+
+
+def _timing(
+    excerpt: Excerpt, fps: Fraction | None
+) -> tuple[NDArray[np.int64], list[int], Fraction]:
+    """The frames to keep; their new times, and then the end; and the seconds in a tick."""
+    stream, wanted = excerpt
+    ticks = stream.frames[wanted.start : wanted.stop]["time"]
+    ticks = ticks - ticks[0]
+    if fps is None:
+        end = int(excerpt.duration / stream.time_base)
+        return np.array(wanted), [*ticks.tolist(), end], stream.time_base
+    count = max(1, round(excerpt.duration * fps))
+    slots = np.arange(count) / float(fps * stream.time_base)
+    slack = 0.499 * np.median(np.diff(ticks)) if len(ticks) > 1 else 0
+    kept = wanted.start + ticks.searchsorted(slots + slack, "right") - 1
+    return (
+        kept,
+        [n * fps.denominator * 16 for n in range(count + 1)],
+        Fraction(1, 16 * fps.numerator),
+    )
+
+
+def _scaled(picture: Picture, short_side: int | None) -> Picture:
+    """Never larger, except to make a side even."""
+    shorter = min(picture.width, picture.height)
+    ratio = min(1, (short_side or shorter) / shorter)
+    width, height = (2 * -(-round(side * ratio) // 2) for side in (picture.width, picture.height))
+    return replace(picture, width=width, height=height, from_images=False)
+
+
+def _frames(
+    stream: VideoStream, kept: NDArray[np.int64], picture: Picture
+) -> Iterator[av.VideoFrame]:
+    """Scale in YUV, keeping the first frame's matrix and range."""
+    distinct, repeats = np.unique(kept, return_counts=True)
+    graph, kind, colours = None, None, ""
+    for (_, frame), count in zip(decode_frames(stream, distinct), repeats, strict=True):
+        tags = frame.color_primaries, frame.color_trc
+        frame.color_primaries = frame.color_trc = _UNSPECIFIED  # swscale rejects some.
+        its_kind = frame.format.name, frame.width, frame.height, frame.colorspace, frame.color_range
+        if graph is None or kind != its_kind:
+            is_rgb = frame.colorspace == _RGB
+            is_full = frame.color_range == ColorRange.JPEG and not is_rgb
+            matrix = _BT601 if is_rgb else frame.colorspace
+            colours = colours or f"out_color_matrix={matrix}:out_range={'pc' if is_full else 'tv'}"
+            scale = f"{picture.width}:{picture.height}:flags=bicubic+accurate_rnd:{colours}"
+            graph, kind = filter_graph(frame, [("scale", scale), ("format", "yuv420p")]), its_kind
+        graph.vpush(frame)
+        scaled = graph.vpull()
+        scaled.color_primaries, scaled.color_trc = tags
+        yield from [scaled] * count

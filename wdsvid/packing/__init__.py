@@ -1,0 +1,1 @@
+"""Packing: plan the shards, prepare each input in a worker, write in order."""

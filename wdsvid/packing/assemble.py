@@ -1,0 +1,247 @@
+"""From a record's origins to the streams of one MP4."""
+
+from bisect import bisect_left
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+from math import ceil, floor
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wdsvid.errors import Error
+from wdsvid.media.images import ingest_images
+from wdsvid.media.ingest import Ingested, ingest, ingest_sound
+from wdsvid.media.splice import Excerpt, SoundExcerpt, Splicer
+from wdsvid.media.streams import AudioStream, Media, VideoStream, clock
+from wdsvid.media.transcode import transcode
+from wdsvid.media.video import parts_of
+from wdsvid.packing.settings import Settings
+from wdsvid.shards.sample import Span
+from wdsvid.shards.tables import MOST_CLOCK_FRAMES
+from wdsvid.sources.origins import Images, MediaBytes, MediaFile, PackedSample
+from wdsvid.sources.record import Record
+from wdsvid.sources.tars import read_packed
+from wdsvid.storage.paths import fetch
+from wdsvid.storage.ranges import Bytes, MemoryBytes
+
+Value = TypeVar("Value")
+
+_SLACK = Fraction(
+    1, 10**6
+)  # Seconds. A frame's time, written as a decimal, still means that frame.
+_ALL = 10**9  # Seconds of margin that keep a whole track.
+_WINDOW_REACH = 10  # A window around a listed range's first or last frame reaches into this.
+
+
+@dataclass
+class Assembled:
+    media: Media
+    remarks: set[str]  # Keys of `summary.REMARKS`.
+    source_frames: int  # What the annotations are numbered by,
+    source_size: tuple[int, int]  # and measured in.
+    frames: range  # The part of the source that this is.
+    kept: NDArray[np.int64] | None  # Each frame's number there, unless they are all as they were.
+
+
+@dataclass
+class _Parts:
+    """What is to be stored. `start` is the second of the source at which it begins."""
+
+    rgb: Excerpt | None = None
+    flow: list[Excerpt] = field(default_factory=list)
+    sound: AudioStream | None = None
+    start: Fraction = Fraction(0)
+    frames: range = range(0)
+    source_frames: int = 0
+    whole: Media | None = None  # A file that holds just these, as long as nothing is added or cut.
+    remarks: set[str] = field(default_factory=set)
+
+
+class Assembler:
+    """It decodes each file once, however many records use it."""
+
+    def __init__(self, settings: Settings, scratch: Path, splicer: Splicer) -> None:
+        self._splicer = splicer
+        self._settings, self._scratch = settings, scratch
+        self._opened: dict[object, Any] = {}
+
+    def assemble(self, record: Record) -> Assembled:
+        parts = self._gather(record)
+        leading = parts.rgb or next(iter(parts.flow), None)
+        size = leading.stream.picture.upright_size if leading else (0, 0)
+        kept = np.array(parts.frames) if len(parts.frames) != parts.source_frames else None
+        listed = record.listed_frames if isinstance(record.origin, MediaFile) else 0
+        settings = parts.whole and parts.whole.transcode
+        listed = listed or (parts.whole.listed_frames if parts.whole else 0)
+        if listed not in (0, len(parts.frames)):
+            parts.remarks.add("miscounted")
+        if self._settings.transcode and parts.rgb:
+            if self._settings.transcode.fps and (parts.flow or "miscounted" in parts.remarks):
+                raise Error(
+                    "its flow or its list numbers its frames, which --fps would change. "
+                    "Leave that out."
+                )
+            stream, kept = transcode(parts.rgb, self._settings.transcode, self._scratch)
+            kept += parts.frames.start - parts.rgb.frames.start
+            parts.rgb, parts.whole = Excerpt(stream, range(len(stream.frames))), None
+            parts.remarks -= {"remuxed", "lossless"}
+            parts.remarks.add("transcoded")
+            settings = self._settings.transcode.as_dict()
+        media = parts.whole or self._join(record, parts)
+        listed = listed if "miscounted" in parts.remarks else 0
+        media = replace(media, listed_frames=listed, transcode=settings or None)
+        return Assembled(media, parts.remarks, parts.source_frames, size, parts.frames, kept)
+
+    def _gather(self, record: Record) -> _Parts:
+        origin, parts = record.origin, _Parts()
+        if isinstance(origin, PackedSample) and record.span and (record.flow or record.sound):
+            raise Error("it was cut from a longer video. Join flow and sound when packing that.")
+        if isinstance(origin, MediaFile | MediaBytes | PackedSample):
+            self._take_video(
+                parts, origin, None if isinstance(origin, PackedSample) else record.span
+            )
+        else:
+            wanted = self._frames_at_source_rate(record)
+            parts.start = (wanted.start if wanted else 0) / self._settings.source_fps
+            length = origin.length() if origin else 0
+            if wanted and record.span and wanted.start < length < wanted.stop:
+                wanted = range(wanted.start, length)
+                parts.remarks.add("overhang")
+            if origin:
+                self._take_images(parts, origin, wanted, ("rgb", "flow_x", "flow_y"))
+                count = len((parts.rgb or parts.flow[0]).frames)
+                wanted = range(count) if wanted is None else wanted[:count]
+            parts.frames = wanted or range(0)
+            parts.source_frames = max(length, parts.frames.stop)
+        if record.flow:
+            parts.flow, parts.whole = [], None
+            wanted = range(record.listed_frames) if record.listed_frames else parts.frames
+            self._take_images(parts, record.flow, wanted or None, ("flow_x", "flow_y"))
+            if not parts.flow:
+                raise Error(f"{record.flow}: it has no flow for these frames. Check the path.")
+        if sound := record.sound:
+            parts.sound = self._once(
+                sound, lambda: ingest_sound(self._bytes(sound), str(sound), self._scratch)
+            )
+            parts.whole = None
+            parts.remarks.add("sound beside" if parts.sound else "empty sound")
+        return parts
+
+    def _take_video(
+        self, parts: _Parts, origin: MediaFile | MediaBytes | PackedSample, span: Span | None
+    ) -> None:
+        done = self._once(origin, lambda: self._ingest(origin))
+        media, count = done.media, len(done.media.video.frames)
+        parts.frames, parts.source_frames = _frames_in(media.video, span, parts.remarks), count
+        parts.start, parts.sound = media.video.start_of(parts.frames.start), media.audio
+        parts.rgb = Excerpt(media.video, parts.frames) if media.has_rgb else None
+        parts.flow = [Excerpt(one, range(len(one.frames))) for one in media.flow]
+        parts.whole = media if len(parts.frames) == count else None
+        parts.remarks |= {
+            done.treatment,
+            *["flac"] * done.sound_became_flac,
+            *["cut"] * (not parts.whole),
+        }
+
+    def _ingest(self, origin: MediaFile | MediaBytes | PackedSample) -> Ingested:
+        if isinstance(origin, PackedSample):
+            return Ingested(parts_of(read_packed(origin, verify=True)["video"])[0], "kept")
+        return ingest(self._bytes(origin), str(origin), self._scratch, self._settings.fault_tol)
+
+    def _take_images(
+        self, parts: _Parts, origin: Images, frames: range | None, streams: tuple[str, ...]
+    ) -> None:
+        sequences, settings = origin.sequences(frames), self._settings
+        for name in streams:
+            if name in sequences:
+                done = ingest_images(
+                    sequences[name],
+                    settings.source_fps,
+                    str(origin),
+                    self._scratch,
+                    settings.fault_tol,
+                )
+                excerpt = Excerpt(done.media.video, range(len(done.media.video.frames)))
+                parts.remarks |= {"images", done.treatment} - {"remuxed"}
+                if name == "rgb":
+                    parts.rgb, parts.whole = excerpt, done.media
+                else:
+                    parts.flow, parts.whole = [*parts.flow, excerpt], None
+        if len(parts.flow) == 1 or len({len(one.frames) for one in parts.flow}) > 1:
+            raise Error(f"{origin}: its x and y flow differ in length. Restore the missing images.")
+
+    def _frames_at_source_rate(self, record: Record) -> range | None:
+        if record.span is None:
+            return range(record.listed_frames) or None
+        scale = self._settings.source_fps if record.span.unit == "seconds" else 1
+        if frames := range(*(ceil((time - _SLACK) * scale) for time in record.span[1:])):
+            return frames
+        raise Error("no frame is timed within it. Lengthen the span.")
+
+    def _join(self, record: Record, parts: _Parts) -> Media:
+        videos = [one for one in (parts.rgb, *parts.flow) if one]
+        if videos:
+            timeline, duration = None, videos[0].duration
+        else:
+            timeline = self._clock(parts)
+            duration = timeline.duration
+        margin = (
+            _ALL
+            if not record.span
+            else _WINDOW_REACH * bool(record.sound and record.span.unit == "frames")
+        )
+        sound = SoundExcerpt(parts.sound, parts.start, duration, margin) if parts.sound else None
+        streams, audio = self._splicer.splice(videos, sound)
+        if not (streams or audio):
+            raise Error("it has no sound there, and nothing else to pack. Check the file.")
+        flow = tuple(streams[-2:]) if parts.flow else ()
+        return Media(record.name, timeline or streams[0], audio, flow, bool(parts.rgb))
+
+    def _clock(self, parts: _Parts) -> VideoStream:
+        fps, sound = self._settings.source_fps, parts.sound
+        heard = Fraction(sound.visible[1], sound.codec.sample_rate) if sound else 0
+        count = len(parts.frames) or max(1, floor(heard * fps))
+        if count > MOST_CLOCK_FRAMES:
+            raise Error(
+                f"it lasts {count} frames, over the limit of {MOST_CLOCK_FRAMES:,}. Cut it."
+            )
+        return clock(count, 1 / fps)
+
+    def _bytes(self, origin: MediaFile | MediaBytes) -> Bytes:
+        if isinstance(origin, MediaBytes):
+            return MemoryBytes(origin.data)
+        return fetch(origin.location, origin.place, self._scratch)
+
+    def _once(self, origin: object, load: Callable[[], Value]) -> Value:
+        if origin not in self._opened:
+            try:
+                self._opened[origin] = load()
+            except Error as error:
+                self._opened[origin] = error
+        if isinstance(result := self._opened[origin], Error):
+            raise type(result)(*result.args)
+        return result  # type: ignore[no-any-return]
+
+
+def _frames_in(stream: VideoStream, span: Span | None, remarks: set[str]) -> range:
+    frames = range(len(stream.frames))
+    if span is None:
+        return frames
+    if span.unit == "frames":
+        first, stop, is_late = int(span.start), int(span.end), span.end > len(frames)
+    else:
+        first, stop = (
+            bisect_left(frames, time - _SLACK, key=stream.start_of)
+            for time in (span.start, span.end)
+        )
+        is_late = span.end > stream.duration + Fraction(1, 2)
+    if not frames[first:stop]:
+        raise Error(
+            f"no frame lies within it: the video has {len(frames)} frames, and lasts "
+            f"{float(stream.duration):.3f} seconds. Correct the span, or its unit."
+        )
+    remarks.update(["overhang"] * is_late)
+    return frames[first:stop]

@@ -1,0 +1,93 @@
+"""From a receipt for every planned shard to a dataset."""
+
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+from wdsvid.errors import Error, counted
+from wdsvid.packing.locks import Locks
+from wdsvid.packing.output import REPORT_NAME, STATE_FOLDER, Output, explaining_failures
+from wdsvid.packing.state import OUTLINE_NAME, Outline, Receipt
+from wdsvid.packing.summary import Summary, report_of, summarise
+from wdsvid.shards.index import index_location
+from wdsvid.shards.manifest import CARD, CARD_NAME, MANIFEST_NAME, Shard, manifest_of
+from wdsvid.storage.paths import forget_listings, remove_tree
+
+_CONCURRENT_READS = 16
+
+
+def locks_for(output: Output) -> Locks:
+    return Locks(None if output.is_remote else output.folder.resolve() / STATE_FOLDER / "lock")
+
+
+def load_receipts(output: Output, numbers: range) -> dict[int, Receipt]:
+    with ThreadPoolExecutor(_CONCURRENT_READS) as pool:
+        receipts = pool.map(partial(Receipt.load, output), numbers)
+        return {number: one for number, one in zip(numbers, receipts, strict=True) if one}
+
+
+def shards_of(outline: Outline, receipts: list[Receipt]) -> list[Shard]:
+    return outline.earlier_shards + [one.shard for one in receipts if one.shard]
+
+
+def receipts_of(output: Output, outline: Outline) -> dict[int, Receipt]:
+    receipts = load_receipts(output, outline.shards)
+    return {number: one for number, one in receipts.items() if one.plan == outline.identity}
+
+
+def finish(output: Output, outline: Outline, scratch: Path) -> Summary:
+    """The manifest makes it a dataset. Each step can be repeated, so it can be stopped anywhere."""
+    by_number = receipts_of(output, outline)
+    if missing := set(outline.shards) - by_number.keys():
+        tasks = [n for n in range(outline.tasks) if not missing.isdisjoint(outline.share_of(n))]
+        who = f"Run these of its {outline.tasks} tasks again: {','.join(map(str, tasks))}."
+        raise Error(
+            f"{output.location}: it lacks {counted(len(missing), 'shard')} of "
+            f"{outline.shard_count}. "
+            + (who if outline.tasks > 1 else "Run the same `wdsvid pack` again.")
+        )
+    receipts = list(by_number.values())
+    summary = summarise(output.location, outline, receipts, f"{output.location}/{REPORT_NAME}")
+    shards = shards_of(outline, receipts)
+    wanted = {name for one in shards for name in (one.location, index_location(one.location))}
+    if shards and (stale := set(output.shard_files()) - wanted):  # Of what this overwrites.
+        for name in stale:
+            output.remove(name)
+    output.write(REPORT_NAME, report_of(summary, outline.refused_before), scratch)
+    if shards:
+        publish_manifest(output, shards, scratch)
+    output.remove(OUTLINE_NAME)
+    return summary
+
+
+def publish_manifest(output: Output, shards: list[Shard], scratch: Path) -> None:
+    if output.read(CARD_NAME) is None:  # It is the user's to edit.
+        output.write(CARD_NAME, CARD.encode(), scratch)
+    output.write(MANIFEST_NAME, manifest_of(shards), scratch)
+
+
+def tidy(output: Output) -> None:
+    """Remove the state folder, unless a pack is unfinished. The caller must be alone there."""
+    if output.read(OUTLINE_NAME) is None:
+        forget_listings(output.folder)
+        remove_tree(output.folder / STATE_FOLDER)
+
+
+def merge(location: str) -> Summary:
+    """Finish a pack whose shards were made by separate tasks."""
+    output = Output(location)
+    if output.read(OUTLINE_NAME) is None:
+        state = (
+            "is already a finished dataset"
+            if output.read(MANIFEST_NAME)
+            else "has no pack in progress"
+        )
+        raise Error(f"{output.location}: it {state}. Give the folder of `wdsvid pack --task`.")
+    with explaining_failures(output.location), locks_for(output) as locks, locks.setting_up():
+        locks.hold_plan(alone=True)
+        if not (outline := Outline.load(output)):
+            raise Error(f"{output.location}: another process has just finished it.")
+        with output.scratch("all") as scratch:
+            summary = finish(output, outline, scratch)
+        tidy(output)
+    return summary

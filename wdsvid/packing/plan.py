@@ -1,0 +1,163 @@
+"""Assigning inputs to shards, from their sizes alone, before anything is decoded."""
+
+import hashlib
+import json
+import pickle
+from array import array
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
+from typing import IO
+
+import numpy as np
+
+from wdsvid.packing.existing import Existing
+from wdsvid.packing.settings import Settings
+from wdsvid.sources.origins import MediaBytes, PackedSample
+from wdsvid.sources.record import Found, Record, Refusal
+from wdsvid.storage.locations import is_url
+
+Job = list[Record]  # Those of one source, which is then read once.
+
+_SAMPLE_OVERHEAD = 6 << 10  # Tar headers and the small members.
+_BATCH = 64
+_CONCURRENT_LOOKUPS = 32
+
+
+class _Spool:
+    """Records wait in a private temporary file, so that only a few numbers are held for each."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self._count = file, 0
+        self._starts, self._offsets = array("q"), array("q")
+        self._load = lru_cache(maxsize=4)(self._read)
+
+    def extend(self, records: list[Record]) -> None:
+        if records:
+            self._starts.append(self._count)
+            self._offsets.append(self._file.tell())
+            self._count += len(records)
+            pickle.dump([*map(tuple, records)], self._file, pickle.HIGHEST_PROTOCOL)
+
+    def __getitem__(self, number: int) -> Record:
+        batch = bisect_right(self._starts, number) - 1
+        return self._load(batch)[number - self._starts[batch]]
+
+    def _read(self, batch: int) -> list[Record]:
+        self._file.seek(self._offsets[batch])
+        return [Record(*fields) for fields in pickle.load(self._file)]
+
+
+class Plan:
+    def __init__(
+        self, found: Found, settings: Settings, existing: Existing, spool: IO[bytes]
+    ) -> None:
+        self.settings, self.existing = settings, existing
+        self.refusals, self.notes = found.refusals, found.notes
+        self.already_packed, self.has_content = 0, False
+        self._spool = _Spool(spool)
+        self._digest = hashlib.sha256(json.dumps(settings.as_dict()).encode() + existing.digest)
+        self._jobs: dict[bytes, int] = {}  # By a hash of the name.
+        self._seen: set[bytes] = set()
+        self._job_of, self._sizes = array("q"), array("q")
+        for batch in _sized(_batches(found.records)):
+            self._spool.extend([record for record, size in batch if self._admits(record, size)])
+        for refusal in self.refusals:
+            existing.refused.pop(refusal.source, None)
+
+        self.identity, self.records = self._digest.hexdigest(), len(self._job_of)
+        self.size_bytes, count = sum(self._sizes), len(self._jobs)
+        order = (
+            np.argsort(np.array(list(self._jobs), "S12")) if settings.shuffle else np.arange(count)
+        )
+        places = np.argsort(order)[np.asarray(self._job_of, np.int64)]
+        self._order = np.argsort(places, kind="stable")  # Of records.
+        self._job_starts = np.searchsorted(places[self._order], np.arange(count + 1))
+        sizes = np.asarray(self._sizes, np.int64)[order].tolist()
+        self._shard_starts = _divide(sizes, settings.shard_bytes)
+        self.shards = range(existing.next_shard, existing.next_shard + len(self._shard_starts) - 1)
+        del self._jobs, self._seen
+
+    def _is_new(self, record: Record) -> bool:
+        self.existing.refused.pop(record.name, None)
+        if self.existing.has_input(record):
+            self.already_packed += 1
+            return False
+        remedy = "Rename it, or give a folder higher up, so that their paths differ."
+        cause = f"the dataset already has another file of this name. {remedy}"
+        return not self.existing.has_name(record) or self._refuse(record, cause)
+
+    def _admits(self, record: Record, size: int) -> bool:
+        if self.existing.shards and not self._is_new(record):
+            return False
+        name = record.name.encode("utf-8", "surrogatepass")
+        span = record.span.identity.encode() if record.span else b""
+        job = self._jobs.setdefault(hashlib.sha256(name).digest()[:12], len(self._jobs))
+        if (identity := b"%d%b" % (job, span)) in self._seen:
+            return self._refuse(record, "it is listed twice, but is packed once. List it once.")
+        self._seen.add(identity)
+        if job == len(self._sizes):
+            self._sizes.append(size)
+        elif isinstance(record.origin, PackedSample):  # Other spans share their file.
+            self._sizes[job] += size
+        self._sizes[job] += _SAMPLE_OVERHEAD
+        self._digest.update(b"%b\0%b\0%d\n" % (name, span, size))
+        self._job_of.append(job)
+        self.has_content |= size > 0
+        return True
+
+    def _refuse(self, record: Record, cause: str) -> bool:
+        self.refusals.append(Refusal(record.name, f"{record.title}: {cause}"))
+        return False
+
+    def job_count(self, shard: int) -> int:
+        return len(self._jobs_of(shard))
+
+    def jobs(self, shard: int) -> Iterator[Job]:
+        for job in self._jobs_of(shard):
+            numbers = self._order[self._job_starts[job] : self._job_starts[job + 1]]
+            yield [self._spool[number] for number in numbers.tolist()]
+
+    def _jobs_of(self, shard: int) -> range:
+        number = shard - self.shards.start
+        return range(self._shard_starts[number], self._shard_starts[number + 1])
+
+
+def _batches(records: Iterable[Record]) -> Iterator[list[Record]]:
+    batch = []
+    for record in records:
+        batch.append(record)
+        if len(batch) == _BATCH or isinstance(record.origin, MediaBytes):
+            yield batch
+            batch = []
+    if batch:
+        yield batch
+
+
+def input_bytes(record: Record) -> int:
+    size = record.origin.size() if record.origin else 0
+    return (
+        size
+        + (record.sound.size() if record.sound else 0)
+        + (record.flow.size() if record.flow else 0)
+    )
+
+
+def _sized(batches: Iterable[list[Record]]) -> Iterator[list[tuple[Record, int]]]:
+    with ThreadPoolExecutor(_CONCURRENT_LOOKUPS) as pool:
+        for batch in batches:
+            is_remote = is_url(getattr(batch[0].origins[0], "location", ""))
+            sizes = pool.map(input_bytes, batch) if is_remote else map(input_bytes, batch)
+            yield list(zip(batch, sizes, strict=True))
+
+
+def _divide(sizes: list[int], shard_bytes: int) -> list[int]:
+    """Where each shard starts, and then the end."""
+    starts, room = [], 0
+    for number, size in enumerate(sizes):
+        if size > room:
+            starts.append(number)
+            room = shard_bytes
+        room -= size
+    return [*starts, len(sizes)]

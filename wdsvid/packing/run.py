@@ -1,0 +1,207 @@
+"""`pack`: from videos and annotations to a dataset."""
+
+import re
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal
+
+from rich.filesize import decimal
+
+from wdsvid.errors import Error, UsageError, check_integer, counted, printable, require
+from wdsvid.media.patching import check_tolerance
+from wdsvid.media.transcode import Transcode
+from wdsvid.packing.executors import Pool, usable_cores
+from wdsvid.packing.existing import Existing
+from wdsvid.packing.output import Output, explaining_failures
+from wdsvid.packing.plan import Plan
+from wdsvid.packing.session import Session
+from wdsvid.packing.settings import Settings, parse_rate
+from wdsvid.packing.shard_work import ShardMaker
+from wdsvid.packing.state import Outline
+from wdsvid.packing.summary import Summary, summarise
+from wdsvid.packing.terminal import announce, progress_bar
+from wdsvid.shards.manifest import MANIFEST_NAME
+from wdsvid.sources.layouts import find_inputs
+from wdsvid.sources.origins import MediaFile, PackedSample
+from wdsvid.sources.record import Options, Record
+from wdsvid.storage.locations import Location, Locations, parse_size
+
+_LONGEST_TIMEOUT = 2**31 - 1
+
+
+def pack(
+    sources: Locations | Iterable[Mapping[str, Any]],
+    out: Location,
+    *,
+    workers: int | None = None,
+    shard_size: int | str = "1GB",
+    shuffle: bool = False,
+    strict: bool = False,
+    quiet: bool = False,
+    overwrite: bool = False,
+    append: bool = False,
+    dry_run: bool = False,
+    task: str | None = None,
+    ray: str | bool = False,
+    timeout: int = 120,
+    fault_tol: float = 0,
+    layout: str | None = None,
+    root: Location | None = None,
+    columns: Mapping[str, str] | None = None,
+    separator: str | None = None,
+    list_form: Literal["range", "count", "labels"] | None = None,
+    exact_ranges: bool = False,
+    image_tmpl: str | None = None,
+    source_fps: float | str = 29.97,
+    flow: Location | None = None,
+    sound: Location | None = None,
+    transcode: bool = False,
+    short_side: int | None = None,
+    fps: float | str | None = None,
+    crf: float | None = None,
+    gop: int | None = None,
+) -> Summary:
+    """Pack videos and their annotations into shards in the folder `out`.
+
+    `sources` are paths or URLs, or an iterable of records. A bad input is left out and listed, on
+    stderr and in a report in `out`. `Error` is raised at the end if nothing was packed, or if
+    `strict` is set and anything was left out. A pack that was stopped continues when it is called
+    again. docs/packing.md describes every argument.
+    """
+    workers = usable_cores() if workers is None else workers
+    check_integer("workers", workers)
+    check_integer("timeout", timeout)
+    check_tolerance(fault_tol)
+    if ray:
+        require("ray", "ray")
+    settings = Settings(
+        shard_bytes=parse_size(shard_size, "the shard size"),
+        shuffle=bool(shuffle),
+        fault_tol=fault_tol,
+        source_fps=parse_rate(source_fps, "source_fps"),
+        transcode=_transcode(transcode, short_side=short_side, fps=fps, crf=crf, gop=gop),
+    )
+    options = Options(
+        layout=layout,
+        root=None if root is None else str(root),
+        columns=dict(columns or {}),
+        separator="\t" if separator == "\\t" else separator,
+        list_form=list_form,
+        exact_ranges=exact_ranges,
+        image_tmpl=image_tmpl,
+        flow=None if flow is None else str(flow),
+        sound=None if sound is None else str(sound),
+    )
+    session = Session(
+        output=Output(str(out)),
+        workers=workers,
+        timeout=min(int(timeout), _LONGEST_TIMEOUT),
+        task=_parse_task(task),
+        ray=ray,
+        overwrite=overwrite,
+        append=append,
+        quiet=quiet,
+    )
+    with explaining_failures(session.output.location):
+        if not (dry_run or task):
+            session.clear_up()
+        summary = _plan_and_run(sources, options, settings, session, dry_run)
+    conclude(summary, strict=strict, quiet=quiet or dry_run, may_be_empty=task is not None)
+    return summary
+
+
+def conclude(summary: Summary, *, strict: bool, quiet: bool, may_be_empty: bool = False) -> None:
+    if not quiet:
+        print(printable(str(summary)))
+    causes = f"The causes are in {summary.report}." if summary.report else "The causes are above."
+    if not (summary.packed or summary.already_packed or may_be_empty):
+        raise Error(f"nothing was packed. {causes}")
+    if strict and summary.refused:
+        raise Error(f"strict packing refused {counted(len(summary.refused), 'input')}. {causes}")
+
+
+def _plan_and_run(
+    sources: Any, options: Options, settings: Settings, session: Session, dry_run: bool
+) -> Summary:
+    output = session.output
+    session.check_unused()
+    is_appending = session.append and output.read(MANIFEST_NAME) is not None
+    existing = Existing(output.location if is_appending else None)
+    found = find_inputs(sources, options)
+    existing.check_classes(found.classes)
+    if session.overwrite and not session.append:
+        found.records = _kept_apart(found.records, output)
+    with tempfile.TemporaryFile() as spool:
+        plan = Plan(found, settings, existing, spool)
+        if not (plan.records or plan.refusals or plan.already_packed):
+            raise Error(f"{found.root or 'the records'}: no videos were found. Check the path.")
+        for refusal in plan.refusals if not session.task or not session.task[0] else ():
+            announce(refusal)
+        if dry_run:
+            return _rehearse(plan, session)
+        if not (plan.has_content or is_appending) and output.shard_files():
+            raise Error(
+                f"every input is missing, empty or refused, so {output.location} was left as it "
+                "is. Check the paths, and --root."
+            )
+        return session.run(plan)
+
+
+def _kept_apart(records: Iterable[Record], output: Output) -> Iterator[Record]:
+    for record in records:
+        origin = record.origin
+        if isinstance(origin, PackedSample | MediaFile) and output.holds_shard(origin.location):
+            raise Error(
+                f"{origin.location}: it is an input, and would be overwritten. Choose "
+                "another folder."
+            )
+        yield record
+
+
+def _rehearse(plan: Plan, session: Session) -> Summary:
+    """Only decoding shows what would be refused, so this takes as long as packing."""
+    outline, numbers = Outline.of(plan, 1), list(plan.shards)
+    if not session.quiet:
+        inputs = counted(plan.records + len(plan.refusals) + plan.already_packed, "input")
+        size = f"{counted(len(numbers), 'shard')} (about {decimal(plan.size_bytes)})"
+        print(f"Found {inputs}, for {size}. Checking them; nothing will be written.", flush=True)
+    jobs = sum(map(plan.job_count, numbers))
+    with (
+        tempfile.TemporaryDirectory(prefix="wdsvid-") as scratch,
+        Pool(max(1, min(session.workers, jobs)), session.timeout) as pool,
+        progress_bar("Checking", jobs, session.quiet) as advance,
+    ):
+        settings = replace(plan.settings, transcode=None)
+        maker = ShardMaker(None, plan.identity, settings, Path(scratch), announce, advance)
+        receipts = list(maker.make_all(plan, numbers, pool))
+    summary = summarise(session.output.location, outline, receipts, None)
+    if not session.quiet:
+        verdict = (
+            f"Would pack {counted(summary.packed, 'video')}, and refuse {len(summary.refused)}."
+        )
+        print(printable("\n  ".join([verdict, *summary.notes])))
+    return summary
+
+
+def _transcode(is_wanted: bool, **given: Any) -> Transcode | None:
+    given = {name: value for name, value in given.items() if value is not None}
+    if given and not is_wanted:
+        flag = next(iter(given)).replace("_", "-")
+        hint = " For the rate of frame folders, use --source-fps." * (flag == "fps")
+        raise UsageError(
+            f"--{flag} re-encodes the videos, which loses detail. Add --transcode.{hint}"
+        )
+    if "fps" in given:
+        given["fps"] = parse_rate(given["fps"], "fps")
+    return Transcode(**given) if is_wanted else None
+
+
+def _parse_task(task: str | None) -> tuple[int, int] | None:
+    if task is None:
+        return None
+    match = re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", str(task))
+    if not match or int(match[1]) >= int(match[2]):
+        raise UsageError(f"the task is {task!r}; give I/N with I from 0 to N - 1, such as 0/8.")
+    return int(match[1]), int(match[2])

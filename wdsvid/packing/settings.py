@@ -1,0 +1,40 @@
+"""What decides the bytes of a pack, besides its inputs."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+from importlib.metadata import version
+from typing import Any
+
+from wdsvid import __version__
+from wdsvid.errors import UsageError
+from wdsvid.media.transcode import Transcode
+
+
+@dataclass(frozen=True)
+class Settings:
+    shard_bytes: int
+    shuffle: bool
+    fault_tol: float
+    source_fps: Fraction
+    transcode: Transcode | None
+
+    def as_dict(self) -> dict[str, Any]:
+        return {
+            "shard size": self.shard_bytes,
+            "shuffle": self.shuffle,
+            "fault_tol": float(self.fault_tol),
+            "source_fps": str(self.source_fps),
+            "transcode": self.transcode and self.transcode.as_dict(),
+            "the version of wdsvid": __version__,
+            "the version of PyAV": version("av"),
+        }
+
+
+def parse_rate(value: object, name: str) -> Fraction:
+    try:
+        rate = Fraction(str(value)).limit_denominator(1001)
+    except (ValueError, ZeroDivisionError):
+        rate = Fraction(0)
+    if not 0 < rate <= 1000:
+        raise UsageError(f"{name} is {value!r}; give a frame rate such as 25, 29.97 or 30000/1001.")
+    return rate

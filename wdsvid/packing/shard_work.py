@@ -1,0 +1,111 @@
+"""Making planned shards: workers prepare the samples, and this process writes them in order."""
+
+import hashlib
+import json
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from wdsvid.errors import Error
+from wdsvid.packing.executors import Death, Pool
+from wdsvid.packing.output import Output, shard_name
+from wdsvid.packing.plan import Job, Plan
+from wdsvid.packing.prepare import Outcome, fingerprint, prepare, refusal_of
+from wdsvid.packing.settings import Settings
+from wdsvid.packing.state import Outline, Receipt
+from wdsvid.shards.index import index_location
+from wdsvid.shards.manifest import MANIFEST_NAME
+from wdsvid.shards.writer import Entry, write_shard
+from wdsvid.sources.record import Refusal
+
+Outcomes = Iterable[tuple[Job, Outcome]]
+
+
+@dataclass(frozen=True)
+class ShardMaker:
+    """With no `output`, it does everything but keep the shards."""
+
+    output: Output | None
+    plan_identity: str
+    settings: Settings
+    scratch: Path
+    on_refusal: Callable[[Refusal], None]
+    on_progress: Callable[[int], None]
+
+    def prepared(self, pool: Pool, jobs: Iterable[Job]) -> Iterator[tuple[Job, Outcome]]:
+        for job, outcome in pool.map(partial(prepare, self.settings, self.scratch), jobs):
+            if isinstance(outcome, Death):
+                ((_, stamp),) = pool.map(fingerprint, [job])
+                refusals = [refusal_of(record, outcome.cause) for record in job]
+                outcome = Outcome([*refusals], b"" if isinstance(stamp, Death) else stamp)
+            yield job, outcome
+
+    def make_all(self, plan: Plan, numbers: list[int], pool: Pool) -> Iterator[Receipt]:
+        outcomes = self.prepared(pool, (job for number in numbers for job in plan.jobs(number)))
+        return (self.make(number, islice(outcomes, plan.job_count(number))) for number in numbers)
+
+    def make(self, number: int, outcomes: Outcomes) -> Receipt:
+        receipt, name, output = Receipt(self.plan_identity), shard_name(number), self.output
+        entries = self._entries(outcomes, receipt)
+        if output is None:
+            deque(entries, maxlen=0)
+            return receipt
+        with output.draft(self.scratch) as file:
+            written = write_shard(name, file, entries)
+            outline = self._current_outline(output)
+            if written:
+                if not outline.earlier_shards:  # Until now, a dataset to be overwritten was whole.
+                    output.remove(MANIFEST_NAME)
+                receipt.shard, index = written
+                output.write(index_location(name), index, self.scratch)
+                output.publish(file, name)
+        receipt.save(output, number, self.scratch)
+        return receipt
+
+    def _current_outline(self, output: Output) -> Outline:
+        """Where there are no locks, another pack may have taken the folder over."""
+        outline = Outline.load(output)
+        if outline is None or outline.identity != self.plan_identity:
+            raise Error(
+                f"{output.location}: another `wdsvid pack` has taken it over, so this one stopped."
+            )
+        return outline
+
+    def _entries(self, outcomes: Outcomes, receipt: Receipt) -> Iterator[Entry]:
+        digest = _digest_of(self.settings)
+        for job, outcome in outcomes:
+            digest.update(outcome.fingerprint)
+            for result in outcome.results:
+                if isinstance(result, Refusal):
+                    receipt.refusals.append(result)
+                    self.on_refusal(result)
+                    continue
+                yield result.entry
+                receipt.packed += 1
+                for remark in result.remarks:
+                    sizes = result.input_bytes // len(job), result.entry.mp4.size
+                    receipt.tally.update(
+                        {remark: 1, f"{remark} before": sizes[0], f"{remark} after": sizes[1]}
+                    )
+                if result.is_temporary:
+                    Path(result.entry.mp4.file.location).unlink()
+            self.on_progress(1)
+        receipt.fingerprint = digest.hexdigest()
+
+
+def fingerprints(plan: Plan, numbers: list[int], pool: Pool) -> Iterator[str]:
+    """What the receipts of these shards say, if nothing has changed since they were made."""
+    results = pool.map(fingerprint, (job for number in numbers for job in plan.jobs(number)))
+    for number in numbers:
+        digest = _digest_of(plan.settings)
+        for _, result in islice(results, plan.job_count(number)):
+            digest.update(b"" if isinstance(result, Death) else result)
+        yield digest.hexdigest()
+
+
+def _digest_of(settings: Settings) -> Any:
+    return hashlib.sha256(json.dumps(settings.as_dict()).encode())

@@ -1,0 +1,102 @@
+"""What a run of `pack` did, for the terminal and for the report file."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+
+from rich.filesize import decimal
+
+from wdsvid.errors import counted
+from wdsvid.packing.state import Outline, Receipt
+from wdsvid.sources.record import Refusal
+
+REMARKS = {
+    "unannotated": "had no annotations.",
+    "trackless": "had a caption or label but no boxes or masks.",
+    "cut": "came out of longer ones, without re-encoding.",
+    "overhang": "had a span that runs past the end of the source, and ends there.",
+    "remuxed": "went into MP4 by stream copy.",
+    "images": "came from image files.",
+    "lossless": "could not be copied into MP4 and became lossless H.264 ({before} to {after}).",
+    "transcoded": "got re-encoded for training ({before} to {after}).",
+    "patched": 'had damaged frames, which were patched. where="patched_frames > 0" finds them.',
+    "flac": "had sound that MP4 cannot hold, which became FLAC.",
+    "sound beside": "took the sound of a separate file.",
+    "empty sound": "had an empty sound file, and so no sound.",
+    "miscounted": (
+        "had another number of frames than the list says, and the list's numbers are spread over "
+        "all of them. --exact-ranges takes just the listed frames."
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Summary:
+    """The result of `pack`. Printing it gives the closing summary."""
+
+    out: str
+    found: int  # packed + already_packed + len(refused)
+    packed: int
+    already_packed: int
+    refused: list[Refusal]
+    unannotated: int
+    shards: int
+    size_bytes: int
+    notes: list[str]
+    report: str | None  # A dry run, and one task of several, write none.
+
+    def __str__(self) -> str:
+        size = f"{counted(self.shards, 'shard')} ({decimal(self.size_bytes)})"
+        lines = [f"Packed {counted(self.packed, 'video')} into {size} in {self.out}", *self.notes]
+        if self.already_packed:
+            lines.append(f"{counted(self.already_packed, 'video')} had been packed before.")
+        if self.refused:
+            where = f"; see {self.report}" if self.report else ""
+            lines.append(f"Refused {counted(len(self.refused), 'input')} of {self.found}{where}")
+        return "\n  ".join(lines)
+
+
+def summarise(
+    out: str, outline: Outline | None, receipts: Sequence[Receipt], report: str | None
+) -> Summary:
+    """Without `outline`, of these shards alone."""
+    tally: Counter[str] = Counter()
+    refused = list(outline.refusals if outline else ())
+    for receipt in receipts:
+        tally.update(receipt.tally)
+        refused += receipt.refusals
+    packed, earlier = sum(one.packed for one in receipts), outline.already_packed if outline else 0
+    shards = [one.shard for one in receipts if one.shard]
+    notes = [
+        f"{counted(tally[name], 'video')} "
+        + text.format(
+            before=decimal(tally[f"{name} before"]), after=decimal(tally[f"{name} after"])
+        )
+        for name, text in REMARKS.items()
+        if tally[name]
+    ]
+    return Summary(
+        out=out,
+        found=outline.records + len(outline.refusals) + earlier
+        if outline
+        else packed + len(refused),
+        packed=packed,
+        already_packed=earlier,
+        refused=refused,
+        unannotated=tally["unannotated"],
+        shards=len(shards),
+        size_bytes=sum(shard.size for shard in shards),
+        notes=notes + (outline.notes if outline else []),
+        report=report,
+    )
+
+
+def report_of(summary: Summary, refused_before: list[Refusal]) -> bytes:
+    fields = {
+        name: value for name, value in asdict(summary).items() if name not in ("out", "report")
+    }
+    fields["refused_before"] = [*map(asdict, refused_before)]
+    return (
+        json.dumps(fields, indent=1, ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
+    )

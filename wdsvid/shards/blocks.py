@@ -1,0 +1,142 @@
+"""The container of every binary member and index: a directory, then compressed blocks."""
+
+import struct
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import pairwise
+from typing import Any
+
+import msgpack
+import numpy as np
+from numpy.typing import NDArray
+
+from wdsvid.errors import Error
+from wdsvid.storage.ranges import Bytes
+
+RESTORE = "Copy or download the shard again, or pack it again."
+
+# A msgpack map of three entries, written with fixed-width types so that every field has one place.
+_HEAD = struct.Struct(">6sI11sI")
+_CRC_KEY, _DIRECTORY_KEY, _BLOCKS_KEY = b"\x83\xa3crc\xce", b"\xa9directory\xc6", b"\xa6blocks\xc6"
+_FIRST_READ = 8192  # Most directories fit, and so do the whole members of short videos.
+_LARGEST_BLOCK = 256 << 20
+_MALFORMED = (
+    LookupError,
+    TypeError,
+    ValueError,
+    ArithmeticError,
+    AttributeError,
+    RecursionError,
+    zlib.error,
+)
+
+
+def pack_value(value: Any) -> bytes:
+    return bytes(msgpack.packb(value, unicode_errors="surrogatepass"))
+
+
+def unpack_value(data: bytes) -> Any:
+    return msgpack.unpackb(data, unicode_errors="surrogatepass")
+
+
+@contextmanager
+def parsing(what: str) -> Iterator[None]:
+    """Report a structure that is not as specified as bad data, not as a Python error."""
+    try:
+        yield
+    except Error:
+        raise
+    except _MALFORMED as error:
+        raise Error(
+            f"its {what} is malformed ({type(error).__name__}: {error}). {RESTORE}"
+        ) from error
+
+
+def within(value: Any, lowest: int = -(2**62), highest: int = 2**62) -> int:
+    """Check a number that was read, before anything is sized by it."""
+    if type(value) is not int or not lowest <= value <= highest:
+        raise ValueError(f"{value!r} is not a whole number from {lowest} to {highest}")
+    return value
+
+
+class BlockWriter:
+    def __init__(self) -> None:
+        self._blocks: list[bytes] = []
+
+    def add(self, value: Any) -> int:
+        """Store a msgpack value as a block, and return its number."""
+        self._blocks.append(zlib.compress(pack_value(value)))
+        return len(self._blocks) - 1
+
+    def add_rows(self, rows: NDArray[Any]) -> int:
+        return self.add({name: rows[name].tobytes() for name in rows.dtype.names or ()})
+
+    def add_table(self, rows: NDArray[Any], block_rows: int) -> dict[str, int]:
+        first = len(self._blocks)
+        for start in range(0, len(rows), block_rows):
+            self.add_rows(rows[start : start + block_rows])
+        return {"rows": len(rows), "block_rows": block_rows, "first_block": first}
+
+    def finish(self, directory: dict[str, Any]) -> bytes:
+        listing = np.array([(len(b), zlib.crc32(b)) for b in self._blocks], "<u4").tobytes()
+        packed = zlib.compress(pack_value({**directory, "blocks": listing}))
+        blocks = b"".join(self._blocks)
+        head = _HEAD.pack(_CRC_KEY, zlib.crc32(packed), _DIRECTORY_KEY, len(packed))
+        return head + packed + _BLOCKS_KEY + len(blocks).to_bytes(4, "big") + blocks
+
+
+class BlockReader:
+    """Reads the directory at once, and each block when it is first wanted."""
+
+    def __init__(self, data: Bytes, what: str) -> None:
+        self._data, self.what = data, what
+        self._prefix = data.read(0, min(data.size, _FIRST_READ))
+        self._cache: dict[int, Any] = {}
+        crc_key, crc, directory_key, length = _HEAD.unpack_from(self._prefix.ljust(_HEAD.size))
+        if (crc_key, directory_key) != (_CRC_KEY, _DIRECTORY_KEY):
+            raise Error(f"its {what} is damaged or was not written by wdsvid. {RESTORE}")
+        with parsing(what):
+            self.directory: dict[str, Any] = self._load(_HEAD.size, _HEAD.size + length, crc)
+            listing = np.frombuffer(self.directory["blocks"], "<u4").reshape(-1, 2)
+        self._crcs = listing[:, 1]
+        first = _HEAD.size + length + len(_BLOCKS_KEY) + 4
+        self._starts = np.cumsum(np.append(first, listing[:, 0]), dtype=np.int64)
+
+    def __len__(self) -> int:
+        return len(self._crcs)
+
+    def block(self, number: int) -> Any:
+        if number not in self._cache:
+            with parsing(self.what):
+                within(number, 0, len(self) - 1)
+                start, stop = self._starts[number : number + 2].tolist()
+                self._cache[number] = self._load(start, stop, int(self._crcs[number]))
+        return self._cache[number]
+
+    def rows(self, number: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+        """Read a block of columns. Those that `dtype` does not name are ignored."""
+        names = dtype.names or ()
+        with parsing(self.what):
+            columns = {name: np.frombuffer(self.block(number)[name], dtype[name]) for name in names}
+            rows = np.empty(len(columns[names[0]]), dtype)
+            for name, column in columns.items():
+                rows[name] = column.reshape(rows[name].shape)
+        return rows
+
+    def check(self) -> None:
+        for (start, stop), crc in zip(
+            pairwise(self._starts.tolist()), self._crcs.tolist(), strict=True
+        ):
+            self._checked(start, stop, crc)
+
+    def _load(self, start: int, stop: int, crc: int) -> Any:
+        packed = self._checked(start, stop, crc)
+        return unpack_value(zlib.decompressobj().decompress(packed, _LARGEST_BLOCK))
+
+    def _checked(self, start: int, stop: int, crc: int) -> bytes:
+        in_hand = stop <= len(self._prefix)
+        packed = self._prefix[start:stop] if in_hand else self._data.read(start, stop)
+        if zlib.crc32(packed) != crc:
+            raise Error(f"its {self.what} fails its checksum. {RESTORE}")
+        return packed

@@ -1,0 +1,160 @@
+"""Conditions on indexed facts, such as ``frames >= 49 and has_audio``.
+
+The text is parsed into a tree, which this module interprets. It is never run as Python.
+"""
+
+import ast
+import json
+import operator
+from collections.abc import Callable
+from functools import reduce
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wdsvid.errors import UsageError
+from wdsvid.shards.facts import NUMBER_COLUMNS, Columns, people_with
+
+_ORDERINGS = {ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge}
+_ARITHMETIC = {
+    ast.Add: np.add,
+    ast.Sub: np.subtract,
+    ast.Mult: np.multiply,
+    ast.Div: np.divide,
+    ast.Mod: np.mod,
+}
+_FACTS = ", ".join([*NUMBER_COLUMNS, "people", "people_with(part, ...)", "label", "source", "key"])
+
+
+class _Term(NamedTuple):
+    kind: str  # "number", "text", "label" or "list".
+    value: Callable[[Columns], Any]
+
+
+class Condition:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        if not isinstance(text, str):
+            self._refuse("it is not text")
+        try:
+            self._test = self._truth(ast.parse(text.strip(), mode="eval").body)
+        except UsageError:
+            raise
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            self._refuse("it is not an expression")
+
+    def holds(self, columns: Columns, count: int) -> NDArray[np.bool_]:
+        """Whether each of the `count` samples that `columns` describes meets the condition."""
+        with np.errstate(all="ignore"):
+            return np.broadcast_to(self._test(columns), count)
+
+    def _refuse(self, cause: str) -> NoReturn:
+        raise UsageError(
+            f"cannot use the condition {self.text!r}: {cause}. Write one such as "
+            f'"frames >= 49 and has_audio", from these facts: {_FACTS}.'
+        )
+
+    def _truth(self, node: ast.expr) -> Callable[[Columns], Any]:
+        number = self._number(node)
+        return lambda columns: np.asarray(number(columns)) != 0
+
+    def _number(self, node: ast.expr) -> Callable[[Columns], Any]:
+        term = self._term(node)
+        if term.kind == "label":  # Labels that are not single numbers fail every comparison.
+            return lambda c: np.array([v if type(v) is int else np.nan for v in term.value(c)])
+        if term.kind != "number":
+            self._refuse(f"{ast.unparse(node)} is not a number")
+        return lambda columns: np.asarray(term.value(columns), np.float64)
+
+    def _term(self, node: ast.expr) -> _Term:
+        match node:
+            case ast.Constant(value=str() | int() | float() as value):
+                return _Term("text" if isinstance(value, str) else "number", lambda _: value)
+            case ast.List(elts=items) | ast.Tuple(elts=items) | ast.Set(elts=items):
+                values = [self._literal(item) for item in items]
+                return _Term("list", lambda _: values)
+            case ast.Name(id=name):
+                return self._fact(name)
+            case ast.Call(
+                func=ast.Name(id="people_with"),
+                args=arguments,
+                keywords=[] | [ast.keyword(arg="masks")] as keywords,
+            ):
+                masks = any(self._literal(keyword.value) for keyword in keywords)
+                parts = [str(self._literal(argument)) for argument in arguments]
+                return _Term("number", lambda columns: people_with(columns, parts, masks))
+            case ast.UnaryOp(op=ast.Not(), operand=operand):
+                truth = self._truth(operand)
+                return _Term("number", lambda columns: ~truth(columns))
+            case ast.UnaryOp(op=ast.USub(), operand=operand):
+                number = self._number(operand)
+                return _Term("number", lambda columns: -number(columns))
+            case ast.BinOp(left=left, op=op, right=right) if type(op) in _ARITHMETIC:
+                a, b, calculate = self._number(left), self._number(right), _ARITHMETIC[type(op)]
+                return _Term("number", lambda columns: calculate(a(columns), b(columns)))
+            case ast.BoolOp(op=op, values=operands):
+                join = np.logical_and if isinstance(op, ast.And) else np.logical_or
+                return _joined(join, [self._truth(operand) for operand in operands])
+            case ast.Compare(left=left, ops=ops, comparators=rights):
+                steps = zip([left, *rights], ops, rights, strict=False)
+                return _joined(np.logical_and, [self._comparison(*step) for step in steps])
+        self._refuse(f"{ast.unparse(node)} is not allowed")
+
+    def _literal(self, node: ast.expr) -> Any:
+        match node:
+            case ast.Constant(value=str() | int() | float() as value):
+                return value
+            case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float() as number)):
+                return -number
+        self._refuse(f"{ast.unparse(node)} is not a plain number or quoted text")
+
+    def _fact(self, name: str) -> _Term:
+        if name in NUMBER_COLUMNS:
+            return _Term("number", lambda columns: columns(name))
+        if name == "people":
+            return _Term("number", lambda columns: people_with(columns, ()))
+        if name in ("key", "source"):
+            return _Term("text", lambda columns: _objects(columns(name)))
+        if name == "label":
+            return _Term("label", lambda columns: _objects([*map(json.loads, columns(name))]))
+        self._refuse(f"there is no fact called {name}")
+
+    def _comparison(
+        self, left: ast.expr, op: ast.cmpop, right: ast.expr
+    ) -> Callable[[Columns], Any]:
+        if type(op) in _ORDERINGS:
+            x, y, compare = self._number(left), self._number(right), _ORDERINGS[type(op)]
+            return lambda columns: compare(x(columns), y(columns))
+        a, b = self._term(left), self._term(right)
+        kinds, wanted = {a.kind, b.kind}, isinstance(op, ast.Eq | ast.In)
+        if (
+            isinstance(op, ast.Eq | ast.NotEq)
+            and "list" not in kinds
+            and kinds != {"number", "text"}
+        ):
+            return lambda columns: (a.value(columns) == b.value(columns)) == wanted
+        if isinstance(op, ast.In | ast.NotIn) and a.kind != "list":
+            if b.kind == "list":
+                return lambda c: _is_among(a.value(c), frozenset(b.value(c))) == wanted
+            if b.kind == "label" or kinds == {"text"}:
+                contains = _has_label if b.kind == "label" else _has_text
+                return lambda columns: contains(b.value(columns), a.value(columns)) == wanted
+        self._refuse(f"{ast.unparse(left)} and {ast.unparse(right)} cannot be compared that way")
+
+
+def _joined(join: np.ufunc, tests: list[Callable[[Columns], Any]]) -> _Term:
+    return _Term("number", lambda columns: reduce(join, (test(columns) for test in tests)))
+
+
+def _objects(values: list[Any]) -> NDArray[np.object_]:
+    return np.fromiter(values, object, len(values))
+
+
+def _labels(label: Any) -> list[Any]:
+    return label if isinstance(label, list) else [label]
+
+
+_is_among = np.frompyfunc(lambda value, choices: not choices.isdisjoint(_labels(value)), 2, 1)
+_has_label = np.frompyfunc(lambda label, value: value in _labels(label), 2, 1)
+_has_text = np.frompyfunc(operator.contains, 2, 1)

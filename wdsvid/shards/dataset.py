@@ -1,0 +1,192 @@
+"""`Dataset`: random access to packed samples."""
+
+import copy
+import hashlib
+import json
+import operator
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import compress
+from pathlib import Path
+from typing import Any
+from unicodedata import normalize
+from urllib.parse import urlsplit
+
+import numpy as np
+
+from wdsvid.errors import Error, UsageError, about, check_integer, check_probability
+from wdsvid.shards.blocks import parsing
+from wdsvid.shards.catalog import Catalog
+from wdsvid.shards.conditions import Condition
+from wdsvid.shards.facts import NUMBER_COLUMNS, TEXT_COLUMNS, people_with
+from wdsvid.shards.index import Index
+from wdsvid.shards.sample import Sample
+from wdsvid.shards.subset import Mask, Subset
+from wdsvid.storage.cache import DiskCache
+from wdsvid.storage.locations import Location, Locations, as_locations, parse_size
+from wdsvid.storage.store import Store
+
+
+class _Displayable(dict[str, Any]):
+    """A sample that a notebook plays."""
+
+    def _repr_html_(self) -> str:
+        from wdsvid.explore.views import show
+
+        return show(self)._repr_html_()
+
+
+class Dataset:
+    """Packed samples, by position, key or source path.
+
+    `location` is a folder or URL that `pack` wrote, a shard in one, a brace pattern of either, or
+    a list of these. `where` keeps the samples that meet a condition, such as "frames >= 49". The
+    other arguments are for URLs; `storage_options` goes to fsspec.
+    """
+
+    def __init__(
+        self,
+        location: Locations,
+        where: str | None = None,
+        *,
+        storage_options: Mapping[str, Any] | None = None,
+        timeout: float = Store.timeout,
+        retries: int = Store.retries,
+        cache_dir: Location | None = None,
+        cache_size: int | str = "20GB",
+    ) -> None:
+        condition = None if where is None else Condition(where)
+        locations = as_locations(location)
+        if not locations:
+            raise UsageError("the list of datasets is empty. Give at least one folder or shard.")
+        check_integer("retries", retries, 0)
+        if not timeout > 0:
+            raise UsageError(f"timeout is {timeout!r}; give a number of seconds above 0.")
+        cache, cache_bytes = None, parse_size(cache_size, "cache_size")
+        if cache_dir is not None:
+            cache = DiskCache(Path(cache_dir).expanduser().absolute(), cache_bytes)
+        store = Store(dict(storage_options or {}), timeout, retries, cache)
+        if any(
+            urlsplit(one).password for one in locations if one.startswith(("http://", "https://"))
+        ):
+            raise UsageError(
+                "a URL has a password in it, which messages and logs would show. Give it as "
+                'storage_options={"headers": {"Authorization": ...}}.'
+            )
+
+        self._name = ", ".join(locations[:3]) + ", ..." * (len(locations) > 3)
+        self._positions: dict[str, list[int]] | None = None
+        self._subset = Subset(Catalog(locations, store))
+        if condition:
+            (self._subset,) = self._subset.divide(
+                lambda index, _: [condition.holds(index.column, index.count)], 1
+            )
+
+    def __len__(self) -> int:
+        return len(self._subset)
+
+    def keys(self) -> list[str]:
+        """The samples' keys, in order of position."""
+        return list(table_of(self._subset, ["key"])["key"])
+
+    def table(self) -> dict[str, Any]:
+        """The indexed facts, a column each and a row a sample, as `pandas.DataFrame` takes them."""
+        return table_of(self._subset, ("key", "source", "label", *NUMBER_COLUMNS, "people"))
+
+    def split(self, fraction: float, *, seed: int = 0) -> tuple["Dataset", "Dataset"]:
+        """Return a training set, and a validation set of about `fraction` of the samples.
+
+        A sample's side depends only on its key and `seed`, so adding data moves none across.
+        """
+        check_probability("fraction", fraction)
+
+        def sides(index: Index, present: Mask) -> list[Mask]:
+            hashes = (hashlib.sha256(f"{seed}\0{key}".encode()) for key in index.column("key"))
+            draws = np.frombuffer(b"".join(one.digest()[:4] for one in hashes), "<u4") / 2**32
+            return [present & (draws >= fraction), present & (draws < fraction)]
+
+        training, validation = copy.copy(self), copy.copy(self)
+        training._subset, validation._subset = self._subset.divide(sides, 2)
+        return training, validation
+
+    def without(self, keys_or_positions: Iterable[str | int]) -> "Dataset":
+        """Return the other samples."""
+        kept = np.ones(len(self), bool)
+        kept[[self._position_of(one) for one in keys_or_positions]] = False
+        pieces = iter(np.split(kept, np.cumsum(self._subset.counts)))
+
+        def choose(_: Index, present: Mask) -> list[Mask]:
+            chosen = present.copy()
+            chosen[present] = next(pieces)
+            return [chosen]
+
+        rest = copy.copy(self)
+        (rest._subset,) = self._subset.divide(choose, 1)
+        return rest
+
+    def __getitem__(self, key_or_position: str | int) -> Sample:
+        catalog = self._subset.catalog
+        number, row = self._subset.locate(self._position_of(key_or_position))
+        return _Displayable(catalog.read(number, row, catalog.open(number)))
+
+    def __iter__(self) -> Iterator[Sample]:
+        return (self[position] for position in range(len(self)))
+
+    def __contains__(self, key: object) -> bool:
+        return isinstance(key, str) and bool(self._positions_of(key))
+
+    def __repr__(self) -> str:
+        return f"<Dataset {self._name}: {len(self)} samples in {len(self._subset.counts)} shards>"
+
+    def _repr_html_(self) -> str:
+        from wdsvid.explore.views import dataset_html
+
+        return dataset_html(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_positions": None}
+
+    def _positions_of(self, name: str) -> list[int]:
+        if self._positions is None:
+            positions: dict[str, list[int]] = {}
+            for names in table_of(self._subset, ("key", "source")).values():
+                for position, one in enumerate(names):
+                    positions.setdefault(one, []).append(position)
+            self._positions = positions
+        # File systems and keyboards compose accents differently.
+        forms = name, normalize("NFC", name), normalize("NFD", name), name.replace("\\", "/")
+        return next((self._positions[form] for form in forms if form in self._positions), [])
+
+    def _position_of(self, key: str | int) -> int:
+        if not isinstance(key, str):
+            position = operator.index(key)
+            if not -len(self) <= position < len(self):
+                raise IndexError(f"{self._name}: no position {position} among {len(self)} samples.")
+            return position % len(self)
+        positions = self._positions_of(key)
+        if not positions:
+            raise KeyError(f"{self._name}: no sample has the key or source {key!r}. See keys().")
+        if len(positions) > 1:
+            raise Error(f"{self._name}: {key} is at positions {positions}. Ask for one of those.")
+        return positions[0]
+
+
+def table_of(subset: Subset, names: Iterable[str]) -> dict[str, Any]:
+    pieces: dict[str, list[Any]] = {name: [] for name in names}
+    for index, mask in subset.masked_indexes():
+        with about(index.shard), parsing("index"):
+            for name, its in pieces.items():
+                column = people_with(index.column, ()) if name == "people" else index.column(name)
+                if isinstance(column, np.ndarray):  # Signed, so that arithmetic does not wrap.
+                    its.append(
+                        column[mask].astype(np.int64 if column.dtype.kind == "u" else column.dtype)
+                    )
+                else:
+                    its += map(json.loads if name == "label" else str, compress(column, mask))
+    return {
+        name: its if name in TEXT_COLUMNS else np.concatenate(its) for name, its in pieces.items()
+    }
+
+
+def subset_of(dataset: Dataset) -> Subset:
+    """This is for the loader, and keeps `Dataset`'s public surface small."""
+    return dataset._subset

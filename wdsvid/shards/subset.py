@@ -1,0 +1,69 @@
+"""Some of a catalog's samples."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wdsvid.errors import about
+from wdsvid.shards.blocks import parsing
+from wdsvid.shards.catalog import Catalog
+from wdsvid.shards.index import Index
+
+Mask = NDArray[np.bool_]
+
+
+class Subset:
+    """It takes a bit for each sample, or nothing if it is the whole catalog."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self.catalog = catalog
+        self.counts = catalog.counts
+        self._ends = np.cumsum(self.counts)
+        self._bits = np.zeros(0, np.uint8)
+        self._bit_starts = np.append(0, np.cumsum(-(-catalog.counts // 8)))
+
+    def __len__(self) -> int:
+        return int(self._ends[-1]) if len(self._ends) else 0
+
+    def locate(self, position: int) -> tuple[int, int]:
+        """Return the shard's number, and the row in it."""
+        number = int(np.searchsorted(self._ends, position, "right"))
+        row = position - int(self._ends[number] - self.counts[number])
+        return number, int(np.flatnonzero(self._mask(number))[row])
+
+    def masked_indexes(self) -> Iterator[tuple[Index, Mask]]:
+        return ((index, self._mask(n)) for n, index in enumerate(self.catalog.indexes()))
+
+    def divide(self, choose: Callable[[Index, Mask], Sequence[Mask]], parts: int) -> list["Subset"]:
+        """Read every index once. `choose` turns a shard's present rows into those of each part."""
+        subsets = [Subset(self.catalog) for _ in range(parts)]
+        for subset in subsets:
+            subset.counts = np.zeros_like(self.counts)
+            subset._bits = np.zeros(self._bit_starts[-1], np.uint8)
+        for number, (index, present) in enumerate(self.masked_indexes()):
+            with about(index.shard), parsing("index"):
+                masks = choose(index, present)
+            for subset, mask in zip(subsets, masks, strict=True):
+                subset.counts[number] = np.count_nonzero(mask)
+                subset._shard_bits(number)[:] = np.packbits(mask)
+        for subset in subsets:
+            subset._ends = np.cumsum(subset.counts)
+        return subsets
+
+    def fingerprint(self) -> str:
+        """Identifies the samples and their order by content, wherever the dataset is kept."""
+        digest = hashlib.sha256("".join(shard.sha256 for shard in self.catalog.shards).encode())
+        if not np.array_equal(self.counts, self.catalog.counts):
+            digest.update(self._bits.data)
+        return digest.hexdigest()
+
+    def _shard_bits(self, number: int) -> NDArray[np.uint8]:
+        return self._bits[self._bit_starts[number] : self._bit_starts[number + 1]]
+
+    def _mask(self, number: int) -> Mask:
+        size = int(self.catalog.counts[number])
+        if self.counts[number] == size:
+            return np.ones(size, bool)
+        return np.unpackbits(self._shard_bits(number), count=size).view(bool)

@@ -1,0 +1,1 @@
+"""Input layouts. Each turns a path into the same kind of `Record`."""

@@ -1,0 +1,100 @@
+"""The ConsisID layout: one video's boxes, objects, valid frames, control frames and masks."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from wdsvid.annotations.drafts import Detection, Draft
+from wdsvid.annotations.mask_files import MaskFiles
+from wdsvid.errors import Error, about
+from wdsvid.sources.text import as_detection, as_integer, as_list, as_object, read_json
+
+BOXES_FOLDER = "refine_bbox_jsons"
+TRACKS_FOLDER = "track_masks_data"
+
+_MASK_NAME = re.compile(r"annotated_frame_(\d+)\.png", re.IGNORECASE)
+
+Name = tuple[int | None, str]  # A person and a part.
+Value = TypeVar("Value")
+
+
+def read_drafts(base: Path, stem: str) -> list[Draft]:
+    folder = base / TRACKS_FOLDER / stem
+    boxes_path = base / BOXES_FOLDER / f"{stem}.json"
+    objects_path = folder / "corresponding_data.json"
+    valid_path, control_path = folder / "valid_frame.json", folder / "control_sam2_frame.json"
+    if not objects_path.exists() and folder.is_dir() and any(folder.iterdir()):
+        raise Error(
+            f"{objects_path}: the file is missing, so the masks cannot be given to people. "
+            "Restore it."
+        )
+    detections = _read_boxes(boxes_path) if boxes_path.exists() else {}
+    objects = _read_by_part(objects_path, as_integer)
+    valid = _read_by_part(valid_path, _as_frames)
+    controls = _read_by_part(control_path, as_integer)
+
+    drafts = []
+    names = {*detections, *objects, *valid, *controls}
+    for name in sorted(names, key=lambda name: (name[0] is None, name)):
+        # Here, valid frames are those with a mask: boxes alone make none.
+        draft = Draft(*name, detections.get(name, []), valid.get(name, []), controls.get(name))
+        draft.origins = {
+            "detections": boxes_path,
+            "valid_frames": valid_path,
+            "control_frame": control_path,
+        }
+        if name in objects:
+            # The folder is named after the object, which is not the person's id.
+            draft.origins["masks"] = masks = folder / "tracking_mask_results" / str(objects[name])
+            others = frozenset(objects.values()) - {objects[name]}
+            draft.masks = MaskFiles(_mask_paths(masks), objects[name], other_ids=others)
+            draft.valid_frames = valid.get(name)
+        elif draft.valid_frames:
+            raise Error(
+                f"{objects_path}: it has no object for the {name[1]} of person {name[0]}, which "
+                f"{valid_path.name} lists. Add the object id."
+            )
+        drafts.append(draft)
+    return drafts
+
+
+def _mask_paths(folder: Path) -> dict[int, Path]:
+    files = sorted(folder.iterdir()) if folder.is_dir() else []
+    return {int(match[1]): file for file in files if (match := _MASK_NAME.fullmatch(file.name))}
+
+
+def _as_frames(value: Any, what: str) -> list[int]:
+    return [as_integer(frame, f"a frame of {what}") for frame in as_list(value, what)]
+
+
+def _read_by_part(path: Path, convert: Callable[[Any, str], Value]) -> dict[Name, Value]:
+    if not path.exists():
+        return {}
+    with about(path):
+        return {
+            (as_integer(person, "a person id"), part): convert(
+                value, f"the {part} of person {person}"
+            )
+            for person, parts in as_object(read_json(path), "its content").items()
+            for part, value in as_object(parts, f"person {person}").items()
+            if value is not None
+        }
+
+
+def _read_boxes(path: Path) -> dict[Name, list[Detection]]:
+    detections: dict[Name, list[Detection]] = {}
+    with about(path):
+        for key, parts in as_object(read_json(path), "its content").items():
+            frame = as_integer(key, "a frame number")
+            for part, entries in as_object(parts, f"frame {frame}").items():
+                what = f"a {part} box in frame {frame}"
+                for entry in as_list(entries or [], f"{part} in frame {frame}"):
+                    box = as_object(as_object(entry, what).get("box"), what)
+                    corners = [box.get(corner) for corner in ("x1", "y1", "x2", "y2")]
+                    person = entry.get("new_track_id")
+                    if person is not None:
+                        person = as_integer(person, f"the new_track_id of {what}")
+                    detection = as_detection(frame, corners, entry.get("confidence"), what)
+                    detections.setdefault((person, part), []).append(detection)
+    return detections

@@ -1,0 +1,102 @@
+"""Recognising a source's layout."""
+
+import posixpath
+from collections.abc import Iterator, Mapping
+from itertools import chain
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any
+
+from wdsvid.errors import Error, UsageError, check_choice
+from wdsvid.sources import consisid, folder, lists, manifest, panda, python_records, tars
+from wdsvid.sources.columns import check_columns
+from wdsvid.sources.frame_folders import check_template
+from wdsvid.sources.joining import Role, join
+from wdsvid.sources.list_lines import FORMS
+from wdsvid.sources.names import joined, name_below
+from wdsvid.sources.origins import PackedSample
+from wdsvid.sources.record import Found, Options, Record
+from wdsvid.storage.locations import is_url
+from wdsvid.storage.paths import forget_listings, path_of, reading
+
+# The most specific first.
+LAYOUTS = {
+    "consisid": consisid,
+    "manifest": manifest,
+    "list": lists,
+    "lmdb": lists,
+    "webdataset": tars,
+    "panda": panda,
+    "folder": folder,
+    "classes": folder,
+}
+
+
+def find_inputs(sources: Any, options: Options) -> Found:
+    """Everything in `sources`, which are paths or records, named from the root that they share."""
+    if options.layout is not None:
+        check_choice("layout", options.layout, LAYOUTS)
+    if options.list_form is not None:
+        check_choice("list_form", options.list_form, FORMS)
+    check_columns(options.columns)
+    check_template(options.image_tmpl)
+    given = iter([sources] if isinstance(sources, str | PathLike | Mapping) else sources)
+    if (first := next(given, None)) is None:
+        raise UsageError("there are no sources. Give at least one folder, video, list or record.")
+    if isinstance(first, Mapping):
+        findings = [python_records.find(chain([first], given), options)]
+    else:
+        findings = [_find_at(_as_path(source), options) for source in (first, *given)]
+    if len({tuple(one.classes) for one in findings if one.classes}) > 1:
+        raise Error(
+            "the sources have different class folders, so their labels would disagree. Pack them "
+            "as one tree, or use --layout folder."
+        )
+
+    found = Found(_shared_root([one.root for one in findings if one.root]))
+    found.classes = max((one.classes for one in findings), key=len)
+    found.records = (record for one in findings for record in _renamed(one, found))
+    roles: tuple[Role, ...] = ("flow", "sound")
+    for role in roles:
+        if getattr(options, role):
+            found.records = join(found.records, role, options, found.notes)
+    return found
+
+
+def _as_path(source: object) -> Path:
+    if not isinstance(source, str | PathLike):
+        raise UsageError(f"a source is a {type(source).__name__}. Give only paths, or only dicts.")
+    return path_of(fspath(source))
+
+
+def _find_at(path: Path, options: Options) -> Found:
+    with reading(path):
+        forget_listings(path)
+        if not path.exists():
+            raise Error(f"{path}: there is no such file or folder. Check the path.")
+        for name, module in LAYOUTS.items():
+            if name == options.layout or (not options.layout and module.recognises(path, options)):
+                found: Found = module.find(path, options)
+                return found
+    raise Error(
+        f"{path}: it is not a video, a folder, a manifest, a list or a tar. Give one of those, or "
+        f"name its layout with --layout ({', '.join(LAYOUTS)})."
+    )
+
+
+def _shared_root(roots: list[Path]) -> Path | None:
+    shared = (one for root in roots[:1] for one in (root, *root.parents))
+    return next((one for one in shared if all(one in (r, *r.parents) for r in roots)), None)
+
+
+def _renamed(one: Found, whole: Found) -> Iterator[Record]:
+    if one.root is None or one.root == whole.root:
+        yield from one.records
+    else:
+        above = name_below(one.root, whole.root) if whole.root else str(one.root)
+        for record in one.records:
+            name = joined(above, record.name)
+            name = name if is_url(name) else posixpath.normpath(name)
+            yield record if isinstance(record.origin, PackedSample) else record._replace(name=name)
+    whole.refusals += one.refusals
+    whole.notes += one.notes

@@ -1,0 +1,80 @@
+"""What file names say, and finding a file that is named loosely."""
+
+import posixpath
+from functools import lru_cache
+from pathlib import Path
+from unicodedata import normalize
+
+from wdsvid.errors import Error, UnavailableError
+from wdsvid.storage.locations import is_url
+from wdsvid.storage.paths import listing, path_of
+
+VIDEO_SUFFIXES = (
+    *(".mp4", ".3gp", ".asf", ".avi", ".dv", ".flv", ".gif", ".m2ts", ".m4v", ".mkv", ".mov"),
+    *(".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".ts", ".vob", ".webm", ".wmv"),
+)
+SOUND_SUFFIXES = (".wav", ".flac", ".m4a", ".mp3", ".aac", ".ogg", ".opus", ".aiff", ".aif")
+
+
+def is_video_name(name: str) -> bool:
+    return name.lower().endswith(VIDEO_SUFFIXES)
+
+
+def is_sound_name(name: str) -> bool:
+    return name.lower().endswith(SOUND_SUFFIXES)
+
+
+def without_suffix(name: str) -> str:
+    return name.rpartition(".")[0] if is_video_name(name) or is_sound_name(name) else name
+
+
+def name_below(path: Path, root: Path) -> str:
+    return posixpath.relpath(path.as_posix(), root.as_posix())
+
+
+def cleaned(written: str) -> str:
+    """A path as a list gives it, in one spelling."""
+    written = written.strip()
+    if "\0" in written or not written:
+        raise Error(f"the path {written!r} is not a possible file name. Correct it.")
+    return written if is_url(written) else posixpath.normpath(written.replace("\\", "/"))
+
+
+def joined(root: str, name: str) -> str:
+    return name if name.startswith("/") or is_url(name) else f"{root}/{name}"
+
+
+class Finder:
+    """Finds listed names below `root`. Lists leave out suffixes, or have them in another case."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = str(root).rstrip("/")
+        self._entries = lru_cache(maxsize=4096)(_entries)
+
+    def find(
+        self, name: str, suffixes: tuple[str, ...], folders: bool = True
+    ) -> tuple[str, bool] | None:
+        """Return the name as it is spelt on disk, and whether it is a folder."""
+        above, _, last = name.rpartition("/")
+        entries = self._entries(joined(self.root, name).rpartition("/")[0] or "/")
+        for suffix in ("", *suffixes):
+            entry = entries.get(last + suffix) or entries.get(_loosely(last + suffix))
+            if entry and (not entry[1] or (folders and not suffix)):
+                return f"{above}/{entry[0]}" if "/" in name else entry[0], entry[1]
+        return None
+
+
+def _loosely(name: str) -> str:
+    stem, suffix = posixpath.splitext(normalize("NFC", name))
+    return stem + suffix.lower()
+
+
+def _entries(folder: str) -> dict[str, tuple[str, bool]]:
+    try:
+        folders, files = listing(path_of(folder))
+    except UnavailableError:
+        raise
+    except Error:
+        return {}
+    exact = {name: (name, False) for name in files} | {name: (name, True) for name in folders}
+    return {_loosely(name): entry for name, entry in exact.items()} | exact

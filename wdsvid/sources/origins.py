@@ -1,0 +1,97 @@
+"""Where a record's pictures and sound come from.
+
+Each origin has `stamps`, the size and version of what it reads, a quicker `size` for planning, and
+a `glimpse` of its content, by which appending knows it again.
+"""
+
+import hashlib
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple, Protocol, runtime_checkable
+
+from wdsvid.storage.paths import Stamp, stamp_or_blank
+from wdsvid.storage.store import Store
+
+GLIMPSE = 64 << 10
+
+Sequences = dict[str, Iterator[tuple[str, bytes]]]  # By stream: each image's name and content.
+
+
+class MediaFile(NamedTuple):
+    """A video or sound file, or the `member` of a tar at the offset and size in `place`."""
+
+    location: str
+    place: tuple[int, int] | None = None
+    member: str = ""
+    known_size: int = 0  # If the layout has just looked it up.
+
+    def size(self) -> int:
+        return (
+            self.place[1] if self.place else self.known_size or stamp_or_blank(self.location).size
+        )
+
+    def stamps(self) -> list[Stamp]:
+        return [stamp_or_blank(self.location)]
+
+    def glimpse(self) -> bytes:
+        offset, size = self.place or (0, self.size())
+        starts = {0, size // 2, max(0, size - GLIMPSE)} if size else set()
+        read = partial(Store().read, self.location)
+        return b"".join(read(offset + n, offset + min(size, n + GLIMPSE)) for n in sorted(starts))
+
+    def __str__(self) -> str:
+        return f"{self.location}/{self.member}" if self.member else self.location
+
+
+class MediaBytes(NamedTuple):
+    name: str
+    data: bytes
+
+    def size(self) -> int:
+        return len(self.data)
+
+    def stamps(self) -> list[Stamp]:
+        return [Stamp(len(self.data), hashlib.sha256(self.data).hexdigest())]
+
+    def glimpse(self) -> bytes:
+        return self.data
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class PackedSample(NamedTuple):
+    """A sample that wdsvid wrote, with the offset and size of each member."""
+
+    location: str
+    key: str
+    places: tuple[tuple[str, int, int], ...]
+    input_id: str
+
+    def size(self) -> int:
+        return sum(size for _, _, size in self.places)
+
+    def stamps(self) -> list[Stamp]:
+        return [stamp_or_blank(self.location)]
+
+    def __str__(self) -> str:
+        return f"{self.location}, sample {self.key}"
+
+
+@runtime_checkable
+class Images(Protocol):
+    """Frames as image files, of rgb, of flow_x and flow_y, or of all three."""
+
+    def size(self) -> int: ...
+
+    def stamps(self) -> list[Stamp]: ...
+
+    def glimpse(self) -> bytes: ...
+
+    def length(self) -> int: ...
+
+    def sequences(self, frames: range | None) -> Sequences:
+        """The given frames, or all. Flow may end early."""
+
+
+Origin = MediaFile | MediaBytes | PackedSample | Images

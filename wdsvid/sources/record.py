@@ -1,0 +1,86 @@
+"""What every layout yields."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from wdsvid.annotations.drafts import Draft
+from wdsvid.shards.sample import Label, Span
+from wdsvid.sources.origins import Images, MediaBytes, MediaFile, Origin, PackedSample
+
+
+@dataclass
+class Details:
+    """Everything that comes with a video."""
+
+    caption: str = ""
+    label: Label = None
+    meta: dict[str, Any] = field(default_factory=dict)
+    drafts: list[Draft] = field(default_factory=list)
+
+    def __call__(self) -> "Details":
+        """Details that are already known can stand in a record."""
+        return self
+
+
+class Record(NamedTuple):
+    """One sample to be. Its files are read later, by the worker that packs it."""
+
+    name: str  # Its path below the layout's root.
+    origin: Origin | None  # None if it is sound alone.
+    read_details: Callable[[], Details]
+    span: Span | None = None
+    sound: MediaFile | MediaBytes | None = None
+    flow: Images | None = None
+    listed_frames: int = 0  # How many frames a list gives the whole of it.
+
+    @property
+    def origins(self) -> list[Origin]:
+        return [one for one in (self.origin, self.sound, self.flow) if one is not None]
+
+    def input_id(self) -> str:
+        """The same for the same file and span, whatever folder it is named from."""
+        if isinstance(origin := self.origins[0], PackedSample):
+            return origin.input_id
+        facts = self.name.rpartition("/")[2], self.span and self.span.identity, origin.size()
+        return hashlib.sha256(ascii(facts).encode() + origin.glimpse()).hexdigest()[:20]
+
+    @property
+    def title(self) -> str:
+        return f"{self.name}, {self.span}" if self.span else self.name
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """An input that was left out. `cause` names the file and the remedy."""
+
+    source: str
+    cause: str
+
+
+@dataclass
+class Found:
+    """What a layout finds. Refusals and notes may be added while `records` is gone through."""
+
+    root: Path | None
+    records: Iterable[Record] = ()
+    refusals: list[Refusal] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    classes: list[str] = field(default_factory=list)  # If labels are positions in this list.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """What `pack` is told about its inputs."""
+
+    layout: str | None = None
+    root: str | None = None
+    columns: Mapping[str, str] = field(default_factory=dict)
+    separator: str | None = None
+    list_form: str | None = None
+    exact_ranges: bool = False
+    image_tmpl: str | None = None
+    flow: str | None = None
+    sound: str | None = None

@@ -1,0 +1,102 @@
+"""wdsvid's own annotation JSON, as docs/inputs.md defines it."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from wdsvid.annotations.drafts import Detection, Draft
+from wdsvid.annotations.mask_files import MaskFiles, colour_value
+from wdsvid.errors import Error, about
+from wdsvid.sources.record import Details
+from wdsvid.sources.text import (
+    as_caption,
+    as_detection,
+    as_integer,
+    as_label,
+    as_list,
+    as_object,
+    as_path,
+    as_text,
+    pop_key,
+    read_json,
+    wrong,
+)
+
+_TRACK_KEYS = ("id", "part", "boxes", "valid_frames", "control_frame", "masks", "mask_id")
+_BOX_KEYS = ("frame", "box", "confidence")
+
+
+def read_sidecar(path: Path) -> Details:
+    with about(path):
+        return details_of(as_object(read_json(path), "its content"), path.parent, path)
+
+
+def details_of(fields: Mapping[str, Any], folder: Path, origin: object) -> Details:
+    """Mask paths start from `folder`. Messages name `origin`."""
+    meta = dict(fields)
+    caption, label, tracks = (pop_key(meta, key) for key in ("caption", "label", "tracks"))
+    entries = [] if tracks is None else as_list(tracks, "tracks")
+    drafts = [_draft(entry, f"tracks[{i}]", folder, origin) for i, entry in enumerate(entries)]
+    seen = set()
+    for i, draft in enumerate(drafts):
+        if (draft.person, draft.part) in seen:
+            raise Error(f"tracks[{i}] repeats the {draft.part} of id {draft.person}. Join the two.")
+        seen.add((draft.person, draft.part))
+    if isinstance(meta.get("meta"), Mapping):
+        meta |= meta.pop("meta")
+    return Details(as_caption(caption, "caption", meta), as_label(label), meta, drafts)
+
+
+def _fields(value: Any, what: str, known: tuple[str, ...]) -> dict[str, Any]:
+    """The first two known keys are required. A misspelt key would lose data, so it is refused."""
+    fields = {str(key).lower(): item for key, item in as_object(value, what).items()}
+    if unknown := [key for key in fields if key not in known]:
+        raise Error(f"{what} has the unknown key {unknown[0]!r}. Use {', '.join(known)}.")
+    if missing := [key for key in known[:2] if key not in fields]:
+        raise Error(f"{what} has no {missing[0]!r}. Add it.")
+    return dict.fromkeys(known) | fields
+
+
+def _draft(entry: Any, what: str, folder: Path, origin: object) -> Draft:
+    fields = _fields(entry, what, _TRACK_KEYS)
+    person = None if fields["id"] is None else as_integer(fields["id"], f"{what}.id")
+    draft = Draft(person, as_text(fields["part"], f"{what}.part"))
+    draft.origins = dict.fromkeys(("detections", "valid_frames", "control_frame", "masks"), origin)
+    if fields["boxes"] is not None:
+        boxes = as_list(fields["boxes"], f"{what}.boxes")
+        draft.detections = [_detection(box, f"{what}.boxes[{i}]") for i, box in enumerate(boxes)]
+    if fields["valid_frames"] is not None:
+        frames = as_list(fields["valid_frames"], f"{what}.valid_frames")
+        draft.valid_frames = [as_integer(frame, f"a valid frame of {what}") for frame in frames]
+    if fields["control_frame"] is not None:
+        draft.control_frame = as_integer(fields["control_frame"], f"{what}.control_frame")
+    if fields["masks"] not in (None, {}):
+        paths = {
+            as_integer(frame, f"a key of {what}.masks"): folder
+            / as_path(as_text(name, f"{what}.masks[{frame}]"))
+            for frame, name in as_object(fields["masks"], f"{what}.masks").items()
+        }
+        mask_id = _mask_id(fields["mask_id"], f"{what}.mask_id")
+        draft.masks = MaskFiles(paths, mask_id, exact=mask_id is not None)
+    return draft
+
+
+def _detection(entry: Any, what: str) -> Detection:
+    fields = _fields(entry, what, _BOX_KEYS)
+    frame = as_integer(fields["frame"], f"{what}.frame")
+    corners = as_list(fields["box"], f"{what}.box")
+    return as_detection(frame, corners, fields["confidence"], f"{what}.box")
+
+
+def _mask_id(value: Any, what: str) -> int | None:
+    if value is None:
+        return None
+    if not isinstance(value, list):
+        number = as_integer(value, what)
+    elif len(value) == 3 and all(type(level) is int and 0 <= level < 256 for level in value):
+        number = int(colour_value(*value))
+    else:
+        number = 0
+    if number <= 0:
+        raise wrong(what, value, "a pixel value above 0, or a colour as [red, green, blue]")
+    return number

@@ -1,0 +1,199 @@
+"""WebDataset tars of videos: other programs', such as video2dataset's, and wdsvid's own."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from itertools import chain, starmap
+from pathlib import Path
+
+import numpy as np
+
+from wdsvid.annotations.drafts import Draft, ReadyMasks
+from wdsvid.annotations.tracks import Part, Tracks, stored_masks
+from wdsvid.errors import Error, UnavailableError, about
+from wdsvid.media.ingest import ingest, ingest_sound
+from wdsvid.media.video import view_of
+from wdsvid.shards.facts import facts_of
+from wdsvid.shards.sample import Sample, check_members, read_sample, sample_name
+from wdsvid.shards.tar_members import Places, tar_samples
+from wdsvid.sources.names import is_sound_name, is_video_name, name_below
+from wdsvid.sources.origins import MediaFile, PackedSample
+from wdsvid.sources.record import Details, Found, Options, Record, Refusal
+from wdsvid.sources.text import (
+    LARGEST_TEXT,
+    as_caption,
+    as_label,
+    as_object,
+    as_span,
+    decode_text,
+    parse_json,
+)
+from wdsvid.storage.paths import listing, reading, stamp_of
+from wdsvid.storage.ranges import Bytes, File, FileBytes
+
+_SUFFIXES = (".tar", ".tar.gz", ".tgz")
+
+
+def recognises(path: Path, options: Options) -> bool:
+    if not path.is_dir():
+        return path.name.lower().endswith(_SUFFIXES)
+    return bool(_tars_in(path)) and not any(map(is_video_name, listing(path)[1]))
+
+
+def _tars_in(folder: Path) -> list[Path]:
+    return [folder / name for name in listing(folder)[1] if name.lower().endswith(_SUFFIXES)]
+
+
+def find(path: Path, options: Options) -> Found:
+    root, tars = (path, _tars_in(path)) if path.is_dir() else (path.parent, [path])
+    found = Found(root)
+
+    def records() -> Iterator[Record]:
+        for tar in tars:
+            location, name = str(tar), name_below(tar, root)
+            try:
+                with about(tar), reading(tar):
+                    data = FileBytes(File(location), 0, stamp_of(location).size)
+                    for key, places in chain.from_iterable(starmap(_by_video, tar_samples(data))):
+                        try:
+                            yield _record(location, f"{name}/{key}", key, places)
+                        except UnavailableError:
+                            raise
+                        except Error as error:
+                            found.refusals.append(Refusal(f"{name}/{key}", str(error)))
+            except UnavailableError:
+                raise
+            except Error as error:
+                found.refusals.append(Refusal(name, str(error)))
+
+    found.records = records()
+    return found
+
+
+def _by_video(key: str, places: Places) -> Iterator[tuple[str, Places]]:
+    """WebDataset ends a key at its first dot, so `a.1.mp4` and `a.2.mp4` arrive together."""
+    videos = [suffix for suffix in places if is_video_name(f".{suffix}")]
+    if is_packed(places) or (len(videos) < 2 and "." not in "".join(videos)):
+        yield key, places
+        return
+    shared = {
+        suffix: place
+        for suffix, place in places.items()
+        if "." not in suffix and suffix not in videos
+    }
+    for video in videos:
+        stem, dot, suffix = video.rpartition(".")
+        own = {
+            s.rpartition(".")[2]: place
+            for s, place in places.items()
+            if s.rpartition(".")[0] == stem and s not in videos
+        }
+        yield key + dot + stem, {**shared, **own, suffix: places[video]}
+
+
+def is_packed(suffixes: Collection[str]) -> bool:
+    return any(suffix in suffixes for suffix in ("frames.mp", "tracks.mp", "masks.mp"))
+
+
+def video_member(suffixes: Collection[str]) -> str | None:
+    return next((suffix for suffix in suffixes if is_video_name(f".{suffix}")), None)
+
+
+def _sound_member(suffixes: Collection[str]) -> str | None:
+    return next((suffix for suffix in suffixes if is_sound_name(f".{suffix}")), None)
+
+
+def _members(location: str, places: Places) -> dict[str, Bytes]:
+    file = File(location)
+    return {suffix: FileBytes(file, *place) for suffix, place in places.items()}
+
+
+def _record(location: str, name: str, key: str, places: Places) -> Record:
+    if is_packed(places):
+        input_id = facts_of(location, key, _members(location, places))["input_id"]
+        listed = tuple((suffix, *place) for suffix, place in places.items())
+        packed = PackedSample(location, key, listed, input_id)
+        sample = read_packed(packed)
+        span = sample["span"] and as_span(
+            sample["span"]["start"], sample["span"]["end"], sample["span"]["unit"] == "frames"
+        )
+        return Record(sample["source"], packed, partial(_packed_details, packed), span)
+    details = partial(_details, _members(location, places))
+    if not (video := video_member(places)):
+        with about(sample_name(location, key)):
+            reason = details().meta.get("error_message")
+            raise Error(f"it has no video{f' ({reason})' if reason else ''}. Download it again.")
+    files = {
+        s: MediaFile(location, places[s], f"{key}.{s}") for s in (video, _sound_member(places)) if s
+    }
+    return Record(
+        f"{name}.{video}", files.pop(video), details, sound=next(iter(files.values()), None)
+    )
+
+
+def _details(members: Mapping[str, Bytes]) -> Details:
+    def text(suffix: str) -> str:
+        data = next((data for name, data in members.items() if name.lower() == suffix), None)
+        if data and data.size > LARGEST_TEXT:
+            raise Error(f"its {suffix} member is over the limit of {LARGEST_TEXT >> 20} MiB.")
+        return decode_text(data.read(0, data.size)).strip() if data else ""
+
+    with about("its json member"):
+        meta = as_object(parse_json(text("json") or "{}"), "its content")
+    caption = text("txt") or as_caption(meta.get("caption"), "caption", meta)
+    return Details(caption, as_label(text("cls") or meta.get("label")), meta)
+
+
+def read_foreign_sample(url: str, key: str, members: Mapping[str, Bytes]) -> Sample:
+    name, video = sample_name(url, key), video_member(members) or ""
+    if video_member(members.keys() - {video}):
+        raise Error(f"{name}: it has several videos. Repack the tar, which separates them.")
+    with about(name):
+        details, media = _details(members), ingest(members[video], name).media
+        if sound := _sound_member(members):
+            media = replace(media, audio=ingest_sound(members[sound], name))
+    return {
+        "__key__": key,
+        "source": f"{key}.{video}",
+        "span": None,
+        "video": view_of(media),
+        "tracks": Tracks(),
+        "caption": details.caption,
+        "label": details.label,
+        "meta": details.meta,
+    }
+
+
+def read_packed(packed: PackedSample, verify: bool = False) -> Sample:
+    places = {suffix: (offset, size) for suffix, offset, size in packed.places}
+    members = _members(packed.location, places)
+    sample = read_sample(packed.location, packed.key, members)
+    if verify:
+        with about(packed):
+            check_members(members)
+    return sample
+
+
+def _packed_details(packed: PackedSample) -> Details:
+    sample = read_packed(packed)
+    video, tracks = sample["video"], sample["tracks"]
+
+    def draft(person: int | None, name: str, part: Part) -> Draft:
+        rows = part.detections()
+        detections = list(
+            zip(
+                rows["frame"].tolist(),
+                map(tuple, rows["box"].tolist()),
+                rows["confidence"].tolist(),
+                strict=True,
+            )
+        )
+        masks = dict(enumerate(stored_masks(part, np.arange(len(video)))))
+        ready = ReadyMasks(masks, (video.width, video.height), part.object_id)
+        return Draft(
+            person, name, detections, part.valid_frames.tolist(), part.control_frame, ready
+        )
+
+    people = [*tracks.values(), tracks.unassigned]
+    drafts = [draft(track.id, name, part) for track in people for name, part in track.items()]
+    return Details(sample["caption"], sample["label"], sample["meta"], drafts)

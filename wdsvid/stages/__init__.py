@@ -1,0 +1,54 @@
+"""Pipeline stages: small picklable callables from sample to sample."""
+
+from wdsvid.stages.audio import AddAudio, AddAudioWindow
+from wdsvid.stages.captions import DropCaption, PrefixCaption
+from wdsvid.stages.decode import Decode
+from wdsvid.stages.faces import CropFaces, PickReferences
+from wdsvid.stages.geometry import (
+    CenterCrop,
+    MultiScaleCrop,
+    RandomCrop,
+    RandomFlip,
+    Resize,
+    SubjectCrop,
+)
+from wdsvid.stages.groups import SampleGroups, SampleWindow
+from wdsvid.stages.labels import EncodeLabel
+from wdsvid.stages.motion import AddFlow, AddRgbDiff
+from wdsvid.stages.parse import Parse
+from wdsvid.stages.patched import MarkPatched
+from wdsvid.stages.people import PickTrack
+from wdsvid.stages.sampling import SampleClip
+from wdsvid.stages.spectrograms import LogSpectrogram, MelSpectrogram
+from wdsvid.stages.tensors import Normalize, Select, StackFrames, ToDevice
+
+__all__ = [
+    "AddAudio",
+    "AddAudioWindow",
+    "AddFlow",
+    "AddRgbDiff",
+    "CenterCrop",
+    "CropFaces",
+    "Decode",
+    "DropCaption",
+    "EncodeLabel",
+    "LogSpectrogram",
+    "MarkPatched",
+    "MelSpectrogram",
+    "MultiScaleCrop",
+    "Normalize",
+    "Parse",
+    "PickReferences",
+    "PickTrack",
+    "PrefixCaption",
+    "RandomCrop",
+    "RandomFlip",
+    "Resize",
+    "SampleClip",
+    "SampleGroups",
+    "SampleWindow",
+    "Select",
+    "StackFrames",
+    "SubjectCrop",
+    "ToDevice",
+]

@@ -1,0 +1,189 @@
+"""Reference frames of the chosen person, and face crops from them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import reduce
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wdsvid.errors import Error, UsageError, check_integer, check_pair
+from wdsvid.media.video import Video, parts_of, view_of
+from wdsvid.shards.sample import Sample
+from wdsvid.stages.base import Stage
+from wdsvid.stages.batches import REFERENCES_PICKED
+from wdsvid.stages.people import followed_parts, head_parts
+from wdsvid.stages.randomness import rng
+
+Indices = NDArray[np.int64]
+Rectangle = tuple[int, int, int, int]
+
+_TIERS = (0.95, 0.94, 0.93, 0.92, 0.91, 0.90)
+_PADDING = -1
+
+
+@dataclass(frozen=True)
+class PickReferences(Stage):
+    """Pick frames in which the person is detected with confidence, as `output`.
+
+    `count` is a number, or the inclusive range to draw one from. The result is padded with -1 to
+    the largest count. The first pick is the control frame, unless `control_first` is off or the
+    picks come from `outside_clip`.
+    """
+
+    count: int | tuple[int, int] = (1, 5)
+    _: KW_ONLY
+    min_distance: int = 3
+    outside_clip: bool = False
+    control_first: bool = True
+    output: str = "reference_indices"
+
+    _phase = "lazy"
+
+    def __post_init__(self) -> None:
+        if isinstance(self.count, Sequence):
+            check_pair("count", self.count)
+        fewest, most = self._counts
+        check_integer("the smallest count", fewest)
+        check_integer("the largest count", most, fewest)
+        check_integer("min_distance", self.min_distance, 0)
+
+    @property
+    def _counts(self) -> tuple[int, int]:
+        return (
+            (self.count[0], self.count[1])
+            if isinstance(self.count, Sequence)
+            else (self.count,) * 2
+        )
+
+    def _needs(self, decoded: bool) -> Mapping[str, str]:
+        return {"track": "PickTrack"}
+
+    def _keys_after(self, keys: set[str]) -> set[str]:
+        return keys | {self.output, REFERENCES_PICKED}
+
+    def _apply(self, sample: Sample) -> None:
+        generator = rng(sample, "PickReferences")
+        fewest, most = self._counts
+        count = int(generator.integers(fewest, most + 1))
+        pools = self._pools(sample)
+        if not any(len(pool) for pool in pools):
+            raise Error(
+                f"person {sample['track'].id} has no frame in the clip with "
+                f"{' and '.join(followed_parts(sample))} valid and a box, so there is no reference "
+                'frame. Use outside_clip=True, or on_error="skip" in the Loader.'
+            )
+        picks = self._control_frame(sample)
+        for pool in pools:
+            parts = head_parts(sample).values()
+            confidences = np.min([part.confidences(pool) for part in parts], axis=0)
+            while len(picks) < count and (unused := ~np.isin(pool, picks)).any():
+                far = (np.abs(pool[:, None] - np.array(picks)) >= self.min_distance).all(axis=1)
+                choices = _best_tier(unused & far, confidences) if (unused & far).any() else unused
+                picks.append(int(generator.choice(pool[choices])))
+        sample[self.output] = np.array(picks + [_PADDING] * (most - len(picks)), np.int64)
+        sample[REFERENCES_PICKED] = True
+
+    def _pools(self, sample: Sample) -> list[Indices]:
+        """The candidates, in groups. A group is used only when those before it have run out."""
+        clip = sample["video"].frame_indices
+        frames = reduce(np.intersect1d, (p.valid_frames for p in followed_parts(sample).values()))
+        if not self.outside_clip:
+            frames = np.intersect1d(frames, clip)
+        frames = frames[~np.isnan(reference_boxes(sample, frames)[:, 0])]
+        inside, beyond = np.isin(frames, clip), (frames < clip.min()) | (frames > clip.max())
+        return [frames[beyond], frames[~beyond & ~inside], frames[inside]]
+
+    def _control_frame(self, sample: Sample) -> list[int]:
+        frame = next(iter(head_parts(sample).values())).control_frame
+        if frame is None or self.outside_clip or not self.control_first:
+            return []
+        return [] if np.isnan(reference_boxes(sample, np.array([frame]))).any() else [frame]
+
+
+def _best_tier(allowed: NDArray[np.bool_], confidences: NDArray[np.float64]) -> NDArray[np.bool_]:
+    tiers = (allowed & (confidences > threshold) for threshold in _TIERS)
+    return next((tier for tier in tiers if tier.any()), allowed)
+
+
+def reference_boxes(sample: Sample, frames: Indices) -> NDArray[np.float64]:
+    """Each frame's head box, else its face box, else NaN."""
+    boxes = np.full((len(frames), 4), np.nan)
+    for part in head_parts(sample).values():
+        missing = np.isnan(boxes[:, 0])
+        boxes[missing] = part.boxes(frames[missing])
+    return boxes
+
+
+@dataclass(frozen=True)
+class Crops:
+    """One-frame views that `Decode` draws into one tensor. None stands for a frame of zeros."""
+
+    views: tuple[Video | None, ...]
+    size: int
+
+
+@dataclass(frozen=True)
+class CropFaces(Stage):
+    """Cut squares around the head in each reference frame, from the full-size source.
+
+    `expanded` and `tight` name the two outputs; None leaves one out.
+    """
+
+    size: int = 480
+    _: KW_ONLY
+    references: str = "reference_indices"
+    expanded: str | None = "faces"
+    tight: str | None = "tight_faces"
+
+    _phase = "lazy"
+
+    def __post_init__(self) -> None:
+        check_integer("size", self.size)
+        if self.expanded == self.tight:
+            raise UsageError("give CropFaces different names for `expanded` and `tight`.")
+
+    def _needs(self, decoded: bool) -> Mapping[str, str]:
+        return {self.references: "PickReferences", "track": "PickTrack"}
+
+    def _keys_after(self, keys: set[str]) -> set[str]:
+        return keys | {name for name in (self.expanded, self.tight) if name}
+
+    def _apply(self, sample: Sample) -> None:
+        media, _, whole = parts_of(view_of(parts_of(sample["video"])[0]))
+        # The squares are to look square, so pixels that are not are corrected first.
+        square = whole.resized(round(whole.width * whole.pixel_aspect), whole.height)
+        stretch = np.array([square.x.scale, 1] * 2)
+
+        def views(frame: int) -> list[Video | None]:
+            if frame == _PADDING:
+                return [None, None]
+            box = reference_boxes(sample, np.array([frame]))[0] * stretch
+            if np.isnan(box).any():
+                raise Error(f"frame {frame} has no box to crop. Choose frames with PickReferences.")
+            rectangles = face_squares(box.tolist(), square.width, square.height)
+            windows = (square.window(x1, y1, x2 - x1, y2 - y1) for x1, y1, x2, y2 in rectangles)
+            return [
+                view_of(media, np.array([frame]), w.resized(self.size, self.size)) for w in windows
+            ]
+
+        pairs = [views(int(frame)) for frame in sample[self.references]]
+        for which, name in enumerate((self.tight, self.expanded)):
+            if name:
+                sample[name] = Crops(tuple(pair[which] for pair in pairs), self.size)
+
+
+def face_squares(box: Sequence[float], width: int, height: int) -> tuple[Rectangle, Rectangle]:
+    """The tight and the expanded rectangle around a box, as (left, top, right, bottom)."""
+    x1, y1, x2, y2 = map(int, box)
+    side = max(x2 - x1, y2 - y1, 1)
+
+    def ends(a: int, b: int, extent: int) -> tuple[int, int]:
+        begin = max(0, min((a + b) // 2 - side // 2, extent - side))
+        return begin, min(extent, begin + side)
+
+    (left, right), (top, bottom) = ends(x1, x2, width), ends(y1, y2, height)
+    margin = side // 5
+    x, y = max(0, left - margin), max(0, top - margin)
+    grown = min(min(width, right + margin) - x, min(height, bottom + margin) - y)
+    return (left, top, right, bottom), (x, y, x + grown, y + grown)

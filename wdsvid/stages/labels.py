@@ -1,0 +1,48 @@
+"""Labels, in the form that a loss or a submission needs."""
+
+from dataclasses import KW_ONLY, dataclass
+
+import numpy as np
+
+from wdsvid.errors import Error, UsageError, check_integer
+from wdsvid.shards.sample import Sample
+from wdsvid.stages.base import Stage
+from wdsvid.stages.batches import as_tensor
+
+
+@dataclass(frozen=True)
+class EncodeLabel(Stage):
+    """Turn a list of labels into a multi-hot of `num_classes`, and check a single one.
+
+    With `from_name`, the label is instead the last part of the sample's source path.
+    """
+
+    num_classes: int | None = None
+    _: KW_ONLY
+    from_name: bool = False
+
+    def __post_init__(self) -> None:
+        if self.num_classes is not None:
+            check_integer("num_classes", self.num_classes)
+
+    def _inputs(self) -> tuple[str, ...]:
+        return ("source" if self.from_name else "label",)
+
+    def _apply(self, sample: Sample) -> None:
+        if self.from_name:
+            sample["label"] = sample["source"].rpartition("/")[2]
+            return
+        label = sample["label"]
+        if label is None:
+            raise Error("it has no label. Pack it with one, or use the preset's test_mode=True.")
+        if isinstance(label, list) and self.num_classes is None:
+            raise UsageError("it has a list of labels. Give num_classes, to make a multi-hot.")
+        if isinstance(label, str) or self.num_classes is None:
+            return
+        for one in label if isinstance(label, list) else [label]:
+            if not 0 <= one < self.num_classes:
+                raise Error(
+                    f"its label {one} is not among {self.num_classes} classes. Check num_classes."
+                )
+        if isinstance(label, list):
+            sample["label"] = as_tensor(np.isin(np.arange(self.num_classes), label).astype("f4"))

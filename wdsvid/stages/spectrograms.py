@@ -1,0 +1,124 @@
+"""Spectrograms of decoded sound, through librosa."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from wdsvid.errors import UsageError, check_integer, require
+from wdsvid.shards.sample import Sample
+from wdsvid.stages.base import Stage
+from wdsvid.stages.batches import CLIPS
+from wdsvid.stages.tensors import each_tensor
+
+
+class _Spectrogram(Stage):
+    _phase = "decoded"
+    _key = ""
+
+    def __post_init__(self) -> None:
+        require("librosa", "audio").stft  # noqa: B018 - Loaded once, and not by each forked worker.
+
+    def _needs(self, decoded: bool) -> Mapping[str, str]:
+        return {"audio": "AddAudio or AddAudioWindow"}
+
+    def _keys_after(self, keys: set[str]) -> set[str]:
+        return keys | {self._key}
+
+
+def _magnitudes(sound: NDArray[Any], size: int, window: int, hop: int) -> NDArray[np.float32]:
+    if not (hop >= 1 and 1 <= window <= size):
+        raise UsageError(
+            f"a window of {window} samples, {hop} apart, does not suit an FFT of {size}. Choose "
+            "another size or sample rate."
+        )
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # Of short signals.
+        spectrum = require("librosa", "audio").stft(
+            sound, n_fft=size, win_length=window, hop_length=hop, pad_mode="constant"
+        )
+    return np.ascontiguousarray(np.abs(spectrum), np.float32)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LogSpectrogram(_Spectrogram):
+    """Add `spectrogram`: ln(power + 1e-6) of each row of `audio`, lowest frequency first."""
+
+    fft_size: int = 511
+    window_seconds: float = 0.010
+    hop_seconds: float = 0.005
+
+    _key = "spectrogram"
+
+    def _apply(self, sample: Sample) -> None:
+        rate = int(sample["sample_rate"])
+        window, hop = round(self.window_seconds * rate), round(self.hop_seconds * rate)
+
+        def transform(sound: torch.Tensor) -> torch.Tensor:
+            magnitudes = _magnitudes(sound.cpu().numpy(), self.fft_size, window, hop)
+            levels = torch.from_numpy(np.log(magnitudes**2 + 1e-6)).to(sound.device)
+            return levels if sample.get("has_audio", True) else levels.zero_()
+
+        sample[self._key] = each_tensor(transform, sample["audio"])
+
+
+@dataclass(frozen=True, kw_only=True)
+class MelSpectrogram(_Spectrogram):
+    """Add `mel`, as (channels, mels, columns). The defaults are Wav2Lip's, for sound at 16 kHz.
+
+    With `normalize`, levels from -80 to 20 dB become -4 to 4; otherwise they are decibels.
+    """
+
+    mels: int = 80
+    fft_size: int = 800
+    hop: int = 200
+    lowest_hz: float = 55
+    highest_hz: float = 7600
+    preemphasis: float = 0.97
+    normalize: bool = True
+
+    _key = "mel"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("mels", "fft_size", "hop"):
+            check_integer(name, getattr(self, name))
+
+    def _apply(self, sample: Sample) -> None:
+        rate = int(sample["sample_rate"])
+        if not 0 <= self.lowest_hz < self.highest_hz <= rate / 2:
+            raise UsageError(
+                f"{self.lowest_hz} to {self.highest_hz} Hz is not a band of sound "
+                f"sampled at {rate} "
+                "Hz. Change the band or the sample rate."
+            )
+        filters = _filters(rate, self.fft_size, self.mels, self.lowest_hz, self.highest_hz)
+
+        def transform(sound: torch.Tensor) -> torch.Tensor:
+            samples = sound.cpu().numpy().copy()
+            samples[..., 1:] -= self.preemphasis * samples[..., :-1]
+            magnitudes = _magnitudes(samples, self.fft_size, self.fft_size, self.hop)
+            # In torch, whose threads a loader limits.
+            levels = 20 * (filters @ torch.from_numpy(magnitudes)).clamp(min=1e-5).log10()
+            levels = ((levels + 80) * 0.08 - 4).clamp(-4, 4) if self.normalize else levels
+            return levels.to(sound.device)
+
+        sample[self._key] = each_tensor(
+            transform, _joined(sample["audio"], bool(sample.get(CLIPS)))
+        )
+
+
+def _joined(audio: Any, has_clips: bool) -> Any:
+    if not isinstance(audio, list):
+        return audio
+    return [_joined(clip, False) for clip in audio] if has_clips else torch.cat(audio, -1)
+
+
+@lru_cache(maxsize=8)
+def _filters(rate: int, size: int, mels: int, lowest: float, highest: float) -> torch.Tensor:
+    mel = require("librosa", "audio").filters.mel
+    return torch.from_numpy(mel(sr=rate, n_fft=size, n_mels=mels, fmin=lowest, fmax=highest))

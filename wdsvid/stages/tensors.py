@@ -1,0 +1,195 @@
+"""Stages for decoded samples and batches."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+import torch
+
+from wdsvid.errors import UsageError
+from wdsvid.shards.sample import Sample
+from wdsvid.stages.base import Stage
+from wdsvid.stages.batches import CLIPS, empty_tensor, is_batch, is_plain
+
+_PIECE = 1 << 17
+
+
+@dataclass(frozen=True)
+class ToDevice(Stage):
+    """Move every tensor to `device`. In a `Loader`, the stages after it run there, per batch."""
+
+    device: str | int | torch.device
+
+    _phase = "decoded"
+    _takes_batches = True
+
+    def __post_init__(self) -> None:
+        try:
+            torch.device(self.device)
+        except (RuntimeError, TypeError) as error:
+            raise UsageError(f'{self.device!r} is no device; give one such as "cuda".') from error
+
+    def _apply(self, sample: Sample) -> None:
+        if torch.utils.data.get_worker_info() is not None:
+            raise UsageError(
+                "ToDevice cannot run in a DataLoader worker. Use wdsvid.Loader, which runs it in "
+                "the training process, or apply it to the batches that come out."
+            )
+        device = torch.device(self.device)
+        is_async = is_cuda(self)  # A copy to the CPU must finish before it is read.
+        for name, value in sample.items():
+            sample[name] = each_tensor(lambda t: t.to(device, non_blocking=is_async), value)
+
+
+def is_cuda(stage: ToDevice | None) -> bool:
+    if stage is None or torch.device(stage.device).type != "cuda":
+        return False
+    if not torch.cuda.is_available():
+        raise UsageError(f'{stage!r} needs a GPU, and torch finds none. Use ToDevice("cpu").')
+    return True
+
+
+@dataclass(frozen=True)
+class Normalize(Stage):
+    """Turn uint8 pixels into ``(x / 255 - mean) / std``. Each is one value or three."""
+
+    mean: float | Sequence[float] = 0.0
+    std: float | Sequence[float] = 1.0
+    _: KW_ONLY
+    dtype: torch.dtype = torch.float32
+    keys: Sequence[str] = ("video",)
+
+    _phase = "decoded"
+    _takes_batches = True
+
+    def __post_init__(self) -> None:
+        if isinstance(self.keys, str):
+            object.__setattr__(self, "keys", (self.keys,))
+        if not getattr(self.dtype, "is_floating_point", False):
+            raise UsageError(f"dtype is {self.dtype!r}; give a floating-point torch dtype.")
+        mean, std = _in_levels(self.mean), _in_levels(self.std)
+        if {len(mean), len(std)} - {1, 3} or not (std > 0).all():
+            raise UsageError("give mean and std as one number or three, with std above 0.")
+
+    def _inputs(self) -> tuple[str, ...]:
+        return tuple(self.keys)
+
+    def _apply(self, sample: Sample) -> None:
+        for name in self.keys:
+            sample[name] = each_tensor(self._normalized, sample[name])
+
+    def _normalized(self, pixels: torch.Tensor) -> torch.Tensor:
+        mean, std = _in_levels(self.mean).to(pixels.device), _in_levels(self.std).to(pixels.device)
+        is_by_channel = max(len(mean), len(std)) == 3
+        if (
+            pixels.dtype != torch.uint8
+            or pixels.ndim < 3
+            or (is_by_channel and pixels.shape[-3] != 3)
+        ):
+            raise UsageError(
+                f"Normalize takes uint8 pixels of shape (..., 3, H, W), not {pixels.dtype} of "
+                f"{tuple(pixels.shape)}. Normalise once, before changing the layout."
+            )
+        if not is_plain(pixels):
+            return pixels.float().sub_(mean).div_(std).to(self.dtype)
+        # A piece at a time, so that the arithmetic stays in the processor's cache; and in NumPy,
+        # because torch's threads would take the cores of the loader's workers.
+        out = empty_tensor(pixels.shape, self.dtype)
+        run = pixels.shape[-1] * pixels.shape[-2] if is_by_channel else pixels.numel()
+        sources, targets = pixels.reshape(-1, run).numpy(), out.view(-1, run)
+        levels = zip(cycle(mean.ravel().numpy()), cycle(std.ravel().numpy()))
+        scratch = np.empty(_PIECE, np.float32)
+        for source, target, (shift, scale) in zip(sources, targets, levels, strict=False):
+            for start in range(0, run, _PIECE):
+                piece, place = scratch[: run - start], target[start : start + _PIECE]
+                np.copyto(piece, source[start : start + _PIECE])
+                piece -= shift
+                if self.dtype == torch.float32:
+                    np.divide(piece, scale, out=place.numpy())
+                else:
+                    place.copy_(torch.from_numpy(np.divide(piece, scale, out=piece)))
+        return out
+
+
+def _in_levels(values: float | Sequence[float]) -> torch.Tensor:
+    return (torch.as_tensor(values, dtype=torch.float64) * 255).float().reshape(-1, 1, 1)
+
+
+def each_tensor(change: Callable[[torch.Tensor], Any], value: Any) -> Any:
+    if torch.is_tensor(value):
+        return change(value)
+    if type(value) in (list, tuple):
+        return type(value)(each_tensor(change, item) for item in value)
+    if type(value) is dict:
+        return {name: each_tensor(change, item) for name, item in value.items()}
+    return value
+
+
+@dataclass(frozen=True)
+class StackFrames(Stage):
+    """Join all clips and frames of `keys` along the channels, as (images * C, H, W).
+
+    `channels_first` gives (C, images, H, W) instead. `frame_indices` becomes one row.
+    """
+
+    keys: Sequence[str] = ("video",)
+    _: KW_ONLY
+    channels_first: bool = False
+
+    _phase = "decoded"
+    _takes_batches = True
+
+    def __post_init__(self) -> None:
+        if isinstance(self.keys, str):
+            object.__setattr__(self, "keys", (self.keys,))
+
+    def _inputs(self) -> tuple[str, ...]:
+        return tuple(self.keys)
+
+    def _apply(self, sample: Sample) -> None:
+        for name in [*self.keys, *{"frame_indices"} & sample.keys()]:
+            is_stacked = is_batch(sample) and torch.is_tensor(sample[name])
+            sample[name] = each_tensor(partial(self._joined, name, int(is_stacked)), sample[name])
+        sample.pop(CLIPS, None)
+
+    def _joined(self, name: str, first: int, values: torch.Tensor) -> torch.Tensor:
+        if name == "frame_indices":
+            return values.flatten(first)
+        if self.channels_first:
+            return values.flatten(first, -4).transpose(first, first + 1).contiguous()
+        return values.flatten(first, -3)
+
+
+class Select(Stage):
+    """Keep only the named keys: ``Select("caption", pixels="video")`` renames `video` too.
+
+    A dict of names, as in ``Select(inputs={"rgb": "video"})``, gives a dict of those values.
+    """
+
+    _phase = "decoded"
+    _takes_batches = True
+
+    def __init__(self, *keys: str, **renamed: str | Mapping[str, str]) -> None:
+        self._sources = {**{key: key for key in keys}, **renamed}
+
+    def __repr__(self) -> str:
+        return f"Select({', '.join(f'{new}={old!r}' for new, old in self._sources.items())})"
+
+    def _inputs(self) -> tuple[str, ...]:
+        groups = ([old] if isinstance(old, str) else old.values() for old in self._sources.values())
+        return tuple(name for group in groups for name in group)
+
+    def _keys_after(self, keys: set[str]) -> set[str]:
+        return set(self._sources)
+
+    def _apply(self, sample: Sample) -> None:
+        kept = {name: value for name, value in sample.items() if name.startswith("__")}
+        for new, old in self._sources.items():
+            kept[new] = (
+                sample[old] if isinstance(old, str) else {k: sample[v] for k, v in old.items()}
+            )
+        sample.clear()
+        sample.update(kept)

@@ -1,0 +1,1 @@
+"""Byte ranges of memory, local files and fsspec URLs."""

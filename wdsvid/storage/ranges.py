@@ -1,0 +1,170 @@
+"""Runs of bytes that can be read in any order, from any process."""
+
+import io
+import os
+import stat
+import time
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Any, BinaryIO, Protocol, cast
+
+from wdsvid import watchdog
+from wdsvid.errors import Error
+from wdsvid.storage.store import Store
+
+_CHUNK = 4 << 20
+_MOST_HELD = 64 << 20  # For one sample. What is beyond that is read when it is wanted.
+
+
+class Bytes(Protocol):
+    @property
+    def size(self) -> int: ...
+
+    def read(self, start: int, stop: int) -> bytes: ...
+
+    def prefetch(self, start: int, stop: int) -> None:
+        """Get ready for reads within this range."""
+
+
+@dataclass(frozen=True, repr=False)
+class MemoryBytes:
+    data: bytes
+
+    @property
+    def size(self) -> int:
+        return len(self.data)
+
+    def read(self, start: int, stop: int) -> bytes:
+        _check_range(start, stop, self.size)
+        return self.data[start:stop]
+
+    def prefetch(self, start: int, stop: int) -> None:
+        pass
+
+
+class TemporaryBytes:
+    """The content of an unnamed temporary file, which goes when this does."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        file.flush()
+        self._descriptor = os.dup(file.fileno())
+        self.size = os.fstat(self._descriptor).st_size
+        weakref.finalize(self, os.close, self._descriptor)
+
+    def read(self, start: int, stop: int) -> bytes:
+        _check_range(start, stop, self.size)
+        return os.pread(self._descriptor, stop - start, start)
+
+    def prefetch(self, start: int, stop: int) -> None:
+        pass
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return MemoryBytes, (b"".join(chunks(self)),)
+
+
+@dataclass(eq=False)
+class File:
+    """One reader's access to a file: what it has fetched ahead, and what its reads have cost."""
+
+    location: str
+    store: Store = field(default_factory=Store)
+    content: str | None = None
+    seconds: float = 0
+    bytes_read: int = 0
+    reads: int = 0
+    _held: list[tuple[int, bytes]] = field(default_factory=list, repr=False)
+
+    def read(self, start: int, stop: int) -> bytes:
+        if (data := self._in_hand(start, stop)) is not None:
+            return data
+        began = time.perf_counter()
+        data = self.store.read(self.location, start, stop, self.content)
+        self.seconds += time.perf_counter() - began
+        self.bytes_read += len(data)
+        self.reads += 1
+        if len(data) != stop - start:
+            raise Error(
+                f"the file ends before byte {stop}, so it was cut short. Copy or download it again."
+            )
+        return data
+
+    def prefetch(self, start: int, stop: int) -> None:
+        fits = sum(len(data) for _, data in self._held) + stop - start <= _MOST_HELD
+        if fits and self._in_hand(start, stop) is None:
+            self._held.append((start, self.read(start, stop)))
+
+    def _in_hand(self, start: int, stop: int) -> bytes | None:
+        for first, data in self._held:
+            if first <= start and stop <= first + len(data):
+                return data[start - first : stop - first]
+        return None
+
+
+@dataclass(frozen=True)
+class FileBytes:
+    """Part of a file. Nothing is kept open, so it survives a fork and can be pickled."""
+
+    file: File
+    offset: int
+    size: int
+
+    def read(self, start: int, stop: int) -> bytes:
+        _check_range(start, stop, self.size)
+        return self.file.read(self.offset + start, self.offset + stop)
+
+    def prefetch(self, start: int, stop: int) -> None:
+        _check_range(start, stop, self.size)
+        self.file.prefetch(self.offset + start, self.offset + stop)
+
+
+def local_bytes(path: str) -> FileBytes:
+    try:
+        status = Path(path).stat()
+        if not stat.S_ISREG(status.st_mode):
+            kind = "a folder" if stat.S_ISDIR(status.st_mode) else "a pipe or device"
+            raise Error(f"{path}: it is {kind}. Give an ordinary file.")
+        Path(path).open("rb").close()
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", error)
+        raise Error(f"{path}: it cannot be opened ({cause}). Check the path.") from error
+    return FileBytes(File(str(Path(path).absolute())), 0, status.st_size)
+
+
+def chunks(data: Bytes) -> Iterator[bytes]:
+    for start in range(0, data.size, _CHUNK):
+        watchdog.note_progress()
+        yield data.read(start, min(start + _CHUNK, data.size))
+
+
+class _Reader(io.RawIOBase):
+    def __init__(self, data: Bytes) -> None:
+        self._data, self._position = data, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0, /) -> int:
+        self._position = max(0, offset + (0, self._position, self._data.size)[whence])
+        return self._position
+
+    def read(self, size: int = -1, /) -> bytes:
+        start = min(self._position, self._data.size)
+        self._position = self._data.size if size < 0 else min(start + size, self._data.size)
+        return self._data.read(start, self._position)
+
+
+def as_file(data: Bytes) -> BinaryIO:
+    return cast(BinaryIO, _Reader(data))
+
+
+def _check_range(start: int, stop: int, size: int) -> None:
+    if not 0 <= start <= stop <= size:
+        raise Error(
+            f"bytes {start} to {stop} are wanted but there are only {size}, so the data is "
+            "damaged. Copy or download it again."
+        )
