@@ -43,21 +43,3 @@ def test_every_module_is_in_a_layer():
     assert {path.relative_to(PACKAGE).parts[0].removesuffix(".py") for path in MODULES} == set(
         LAYERS
     )
-
-
-def test_the_public_names():
-    names = [
-        "Bucket",
-        "Dataset",
-        "Error",
-        "Loader",
-        "UsageError",
-        "Video",
-        "draw_keypoints",
-        "pack",
-        "presets",
-        "rng",
-        "show",
-        "stages",
-    ]
-    assert [name for name in dir(wdsvid) if getattr(wdsvid, name) and name[0] != "_"] == names

@@ -260,7 +260,7 @@ def test_a_range_hears_the_sound_around_it(tmp_path):
     write_wav(tmp_path / "sound/v.wav", track, 24000)
     write_numbered(tmp_path / "v.mp4", 75)
     (tmp_path / "list.txt").write_text("v.mp4 26 27 0")
-    (sample,) = packed(tmp_path / "list.txt", tmp_path / "out", sound=tmp_path / "sound")
+    (sample,) = packed(tmp_path / "list.txt", tmp_path / "out", audio=tmp_path / "sound")
     window = run(sample, [stages.AddAudioWindow(), stages.Decode()])["audio"]
     np.testing.assert_array_equal(window[0] * 32768, track[24000 - 15360 : 24000 + 15360])
 
@@ -379,7 +379,7 @@ def test_labels_and_filtering(tmp_path):
 def test_real_frames_flow_video_and_sound(data, tmp_path):
     root = data / "recognition"
     (tmp_path / "list.txt").write_text("imgs 1 5 0\ntest.mp4 1 300 1\n")
-    frames, video = packed(tmp_path / "list.txt", tmp_path / "out", root=root, sound=root)
+    frames, video = packed(tmp_path / "list.txt", tmp_path / "out", root=root, audio=root)
     truth = np.stack([Image.open(root / f"imgs/img_{n:05d}.jpg") for n in range(1, 6)])
     assert np.abs(frames["video"].frames() - truth.astype(int)).max() <= 4
     flow = run({**frames, "video": frames["video"][:1]}, [stages.AddFlow(), stages.Decode()])[

@@ -24,18 +24,15 @@ def renumbered(part: CheckedPart, kept: NDArray[np.int64], within: range) -> Che
         starts[frames] + np.arange(len(frames)) - frames.searchsorted(frames)
     ]
     detections["frame"] = frames
-    control = part.control_frame
-    is_kept = control is not None and control in within
+    control = None
+    if part.control_frame is not None and part.control_frame in within:
+        control = int(np.abs(kept - part.control_frame).argmin())
     return replace(
         part,
         detections=detections,
         valid_frames=np.flatnonzero(np.isin(kept, part.valid_frames)),
-        control_frame=int(np.abs(kept - control).argmin())
-        if is_kept and control is not None
-        else None,
-        masks={
-            n: part.masks[frame] for n, frame in enumerate(kept.tolist()) if frame in part.masks
-        },
+        control_frame=control,
+        masks={n: part.masks[was] for n, was in enumerate(kept.tolist()) if was in part.masks},
     )
 
 

@@ -125,6 +125,18 @@ class Tracks(Mapping[int, Track]):
         return f"<Tracks {list(self.values())}>"
 
 
+def every_part(tracks: Tracks) -> list[tuple[int | None, str, Part]]:
+    """Each part with its person's id and its name, the unassigned last."""
+    people = *tracks.values(), tracks.unassigned
+    return [(track.id, name, part) for track in people for name, part in track.items()]
+
+
+def consecutive_runs(frames: NDArray[np.int64]) -> list[tuple[int, int]]:
+    """The start and stop of each unbroken run of sorted `frames`."""
+    runs = np.split(frames, np.flatnonzero(np.diff(frames) > 1) + 1)
+    return [(int(run[0]), int(run[-1]) + 1) for run in runs if len(run)]
+
+
 @dataclass(frozen=True)
 class Presence:
     """Which of a person's parts have valid frames, boxes and masks. Indexes store this."""

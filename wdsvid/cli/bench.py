@@ -43,9 +43,8 @@ def bench(
         click.echo(json.dumps(asdict(timing), indent=1))
         return
     click.echo(
-        f"{timing.samples_per_second:.1f} samples a second with {timing.workers} "
-        "workers; the first "
-        f"batch took {timing.first_batch_seconds:.2f} s, and each sample reads "
+        f"{timing.samples_per_second:.1f} samples a second with {timing.workers} workers; the "
+        f"first batch took {timing.first_batch_seconds:.2f} s, and each sample reads "
         f"{timing.megabytes_per_sample:.2f} MB\n\nMilliseconds a sample"
     )
     for name, milliseconds in timing.milliseconds_per_sample.items():

@@ -67,7 +67,7 @@ _strict_option = click.option(
 @click.option(
     "--flow", metavar="SOURCE", help="Folder, list or LMDB of optical flow, joined by name."
 )
-@click.option("--sound", metavar="SOURCE", help="Folder or list of sound files, joined by name.")
+@click.option("--audio", metavar="SOURCE", help="Folder or list of sound files, joined by name.")
 @click.option("--transcode", is_flag=True, help="Re-encode for cheap decoding. This loses detail.")
 @click.option("--short-side", type=int, help="With --transcode: scale down to this.")
 @click.option("--fps", help="With --transcode: drop or repeat frames to reach this rate.")

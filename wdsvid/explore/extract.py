@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from wdsvid.annotations.tracks import Part
+from wdsvid.annotations.tracks import Part, every_part
 from wdsvid.errors import Error, about
-from wdsvid.media.packets import read_packets
-from wdsvid.media.streams import Media
+from wdsvid.media.packets import check_packets, read_packets
+from wdsvid.media.streams import Media, all_rows
 from wdsvid.media.video import parts_of, view_of
 from wdsvid.packing.terminal import progress_bar
 from wdsvid.shards.dataset import Dataset
@@ -68,13 +68,11 @@ def _write_sample(sample: Sample, base: Path) -> None:
     base.parent.mkdir(parents=True, exist_ok=True)
     if media.has_rgb or media.audio:
         for stream in filter(None, [media.video if media.has_rgb else None, media.audio]):
-            for _ in read_packets(stream.data, stream.packets[0 : len(stream.packets)]):
-                pass  # This checks them.
+            check_packets(stream.data, all_rows(stream.packets))
         with Path(f"{base}.{'mp4' if media.has_rgb else 'm4a'}").open("wb") as file:
             file.writelines(chunks(media.data))
     _write_flow(media, base)
-    people = [*sample["tracks"].values(), sample["tracks"].unassigned]
-    parts = [(track.id, name, part) for track in people for name, part in track.items()]
+    parts = every_part(sample["tracks"])
     meta = {key: value for key, value in sample["meta"].items() if key.lower() not in _RESERVED}
     if clashing := {key: value for key, value in sample["meta"].items() if key not in meta}:
         meta["meta"] = clashing
@@ -94,7 +92,7 @@ def _write_flow(media: Media, folder: Path) -> None:
     for axis, stream in zip("xy", media.flow, strict=False):
         folder.mkdir(exist_ok=True)
         if stream.codec.name == "mjpeg":
-            packets = read_packets(stream.data, stream.packets[0 : len(stream.packets)])
+            packets = read_packets(stream.data, all_rows(stream.packets))
             for number, packet in enumerate(packets, 1):
                 (folder / f"{axis}_{number:05d}.jpg").write_bytes(bytes(packet))
         else:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from wdsvid.annotations.mask_drawing import draw_masks
-from wdsvid.annotations.tracks import Part, stored_masks
+from wdsvid.annotations.tracks import Part, Tracks, every_part, stored_masks
 from wdsvid.errors import counted
 from wdsvid.explore.decoded_scenes import panels_of
 from wdsvid.explore.overlays import Mark, Timeline, annotated, waveform_picture
@@ -58,18 +58,10 @@ def lazy_scene(sample: Sample, side: int, most_frames: int) -> Scene:
 
 
 def _parts_of(sample: Sample) -> list[tuple[str, Part]]:
-    tracks = sample.get("tracks")
-    people = (
-        [sample["track"]]
-        if "track" in sample
-        else []
-        if tracks is None
-        else [*tracks.values(), tracks.unassigned]
-    )
+    tracks = Tracks([sample["track"]]) if "track" in sample else sample.get("tracks", Tracks())
     return [
-        (f"{'?' if track.id is None else track.id} {name}", part)
-        for track in people
-        for name, part in track.items()
+        (f"{'?' if person is None else person} {name}", part)
+        for person, name, part in every_part(tracks)
     ]
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image, ImageColor, ImageDraw, ImageFont, ImageOps
 
+from wdsvid.annotations.tracks import consecutive_runs
 from wdsvid.errors import UsageError, check_integer
 
 Pixels = NDArray[np.uint8]
@@ -51,13 +52,9 @@ class Timeline:
             top, colour = 4 + number * _ROW, colour_of(number) if number < len(rows) - 1 else INK
             pen.text((3, top - 2), name[:10], colour, font())
             pen.line((across(0), top + 4, across(self.frames), top + 4), "#4a4f59")
-            ordered = np.unique(frames)
-            for run in np.split(ordered, np.flatnonzero(np.diff(ordered) > 1) + 1):
-                if len(run):
-                    left = across(run[0])
-                    pen.rectangle(
-                        (left, top + 1, max(left, across(run[-1] + 1) - 1), top + 7), colour
-                    )
+            for start, stop in consecutive_runs(np.unique(frames)):
+                left, right = across(start), across(stop) - 1
+                pen.rectangle((left, top + 1, max(left, right), top + 7), colour)
             if control is not None:
                 pen.regular_polygon((across(control + 0.5), top + 4, 6), 4, 45, "white", PAPER)
         if cursor is not None:
@@ -95,17 +92,10 @@ def annotated(pixels: Pixels, marks: Sequence[Mark], legend: str = "") -> Image.
         name = mark.name + " control" * mark.is_control
         length = pen.textlength(name, font()) + 4
         x = max(0, min(left, image.width - length))
-        places = (
-            max(0, min(y, image.height - 13)) for y in (top - 13, bottom, bottom + 13, bottom + 26)
-        )
-        y = next(
-            (
-                y
-                for y in places
-                if not any(abs(y - b) < 13 and x < c and a < x + length for a, b, c in taken)
-            ),
-            top,
-        )
+        heights = top - 13, bottom, bottom + 13, bottom + 26
+        beside = [b for a, b, c in taken if x < c and a < x + length]
+        places = (max(0, min(y, image.height - 13)) for y in heights)
+        y = next((y for y in places if all(abs(y - b) >= 13 for b in beside)), top)
         taken.append((x, y, x + length))
         _tag(pen, x, y, name, colour_of(mark.number))
     if legend:
@@ -157,10 +147,8 @@ def draw_keypoints(keypoints: ArrayLike, *, height: int, width: int) -> Pixels:
     pixels = np.zeros((height, width, 3), np.uint8)
     y, x = np.ogrid[:height, :width]
     for number in (0, 1, 3, 4):
-        (dx, dy), (middle_x, middle_y) = (
-            points[number] - points[2],
-            (points[number] + points[2]) / 2,
-        )
+        dx, dy = points[number] - points[2]
+        middle_x, middle_y = (points[number] + points[2]) / 2
         if length := np.hypot(dx, dy):
             along = ((x - middle_x) * dx + (y - middle_y) * dy) / length
             beside = ((y - middle_y) * dx - (x - middle_x) * dy) / length

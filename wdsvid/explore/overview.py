@@ -14,7 +14,7 @@ from wdsvid.errors import counted
 from wdsvid.shards.dataset import Dataset, subset_of, table_of
 from wdsvid.shards.facts import NUMBER_COLUMNS
 
-LONG_GOP = 100
+_LONG_GOP = 100
 _MOST_BARS = 8
 _SECONDS = (0, 1, 2, 5, 10, 30, 60, 300, 1800)
 
@@ -50,6 +50,7 @@ def overview_of(dataset: Dataset, clip_frames: int = 49) -> Overview:
         one for label in table["label"] for one in (label if isinstance(label, list) else [label])
     )
     sizes, counts = np.unique(table["width"] << 32 | table["height"], return_counts=True)
+    resolutions = (f"{one >> 32}×{one % 2**32}" for one in sizes.tolist())
     return Overview(
         samples=len(subset),
         shards=len(subset.counts),
@@ -60,13 +61,7 @@ def overview_of(dataset: Dataset, clip_frames: int = 49) -> Overview:
         with_caption=int(table["has_caption"].sum()),
         distributions={
             "duration": _durations(table["duration"]),
-            "resolution": _commonest(
-                zip(
-                    (f"{one >> 32}×{one % 2**32}" for one in sizes.tolist()),
-                    counts.tolist(),
-                    strict=True,
-                )
-            ),
+            "resolution": _commonest(zip(resolutions, counts.tolist(), strict=True)),
             "fps": _tallied(table["fps"].round(2)),
             "labels": _commonest(
                 Counter("none" if one is None else str(one) for one in labels).items()
@@ -98,20 +93,27 @@ def _commonest(counts: Iterable[tuple[str, int]]) -> dict[str, int]:
 
 def _warnings(table: dict[str, Any], clip_frames: int) -> list[str]:
     is_unlabelled = np.array([label is None for label in table["label"]], bool)
-    troubles = {
-        f"Too short for a clip of {clip_frames} frames: {{}}. Stages leave these out, or repeat "
-        "frames.": table["frames"] < clip_frames,
-        f"Keyframes over {LONG_GOP} frames apart: {{}}. Each clip is decoded from the "
-        "one before it; "
-        "`wdsvid pack --transcode` shortens that.": table["keyframe_interval"] > LONG_GOP,
-        "No caption, label or people: {}. Check that the annotations were found.": is_unlabelled
-        & ~table["has_caption"]
-        & (table["people"] == 0),
-        'Patched frames: {}. where="patched_frames == 0" leaves these out.': table["patched_frames"]
-        > 0,
-    }
+    is_bare = is_unlabelled & ~table["has_caption"] & (table["people"] == 0)
+    troubles = [
+        (
+            table["frames"] < clip_frames,
+            f"Too short for a clip of {clip_frames} frames",
+            "Stages leave these out, or repeat frames.",
+        ),
+        (
+            table["keyframe_interval"] > _LONG_GOP,
+            f"Keyframes over {_LONG_GOP} frames apart",
+            "Each clip is decoded from the one before it; `wdsvid pack --transcode` shortens that.",
+        ),
+        (is_bare, "No caption, label or people", "Check that the annotations were found."),
+        (
+            table["patched_frames"] > 0,
+            "Patched frames",
+            'where="patched_frames == 0" leaves these out.',
+        ),
+    ]
     return [
-        text.format(counted(int(hit.sum()), "sample"))
-        for text, hit in troubles.items()
+        f"{trouble}: {counted(int(hit.sum()), 'sample')}. {advice}"
+        for hit, trouble, advice in troubles
         if hit.any()
     ]

@@ -1,4 +1,4 @@
-"""The integer arithmetic behind an epoch's order. docs/loader.md specifies it; a test pins it."""
+"""The integer arithmetic behind an epoch's order. docs/order.md specifies it; a test pins it."""
 
 from collections.abc import Sequence
 from fractions import Fraction

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from wdsvid.errors import Error
 from wdsvid.media.packets import prefetch_packets, read_packets
-from wdsvid.media.streams import CONTINUED, DISPOSABLE, Rows, VideoCodec, VideoStream
+from wdsvid.media.streams import DISPOSABLE, Rows, VideoCodec, VideoStream
 
 Decoder = Callable[[VideoStream, NDArray[np.int64]], Iterator[tuple[int, av.VideoFrame]]]
 
@@ -70,9 +70,7 @@ def _runs(stream: VideoStream, indices: NDArray[np.int64]) -> Iterator[_Run]:
     # Start afresh wherever that saves packets; otherwise keep the decoder running.
     restarts = np.flatnonzero(entries[1:] > np.maximum.accumulate(packets)[:-1] + 1) + 1
     for run in np.split(np.arange(len(indices)), restarts):
-        first, last = int(entries[run].min()), int(packets[run].max())
-        while stream.packets[last : last + 1]["flags"][0] & CONTINUED:
-            last += 1
+        first, last = int(entries[run].min()), stream.last_packet_of(int(packets[run].max()))
         rows, numbers = stream.packets[first : last + 1], np.arange(first, last + 1)
         needed = (rows["flags"] & DISPOSABLE == 0) | np.isin(numbers, packets[run])
         wanted = dict(zip(packets[run].tolist(), indices[run].tolist(), strict=True))

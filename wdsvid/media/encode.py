@@ -11,8 +11,9 @@ import numpy as np
 from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
+from wdsvid.media.streams import BT601
+
 _TIME_BASE = Fraction(1, 90000)
-_BT601 = 6
 
 
 def write_mp4(
@@ -38,7 +39,7 @@ def write_mp4(
         video.width, video.height = size
         video.codec_context.thread_count = 1
         video.codec_context.time_base = time_base = Fraction(1, rate) if is_steady else _TIME_BASE
-        video.codec_context.colorspace = _BT601  # Or a browser guesses it from the size.
+        video.codec_context.colorspace = BT601  # Or a browser guesses it from the size.
         if sound is not None:
             audio = file.add_stream("aac", sample_rate, layout="mono")
             samples = av.AudioFrame.from_ndarray(sound[None], format="fltp", layout="mono")

@@ -14,12 +14,11 @@ from wdsvid import watchdog
 from wdsvid.errors import Error, about
 from wdsvid.media.container import GET_AGAIN, check_frame_size
 from wdsvid.media.ingest import Ingested, ingest
-from wdsvid.media.muxing import writing_mp4
+from wdsvid.media.muxing import TICKS_A_FRAME, writing_mp4
 from wdsvid.storage.ranges import TemporaryBytes
 
 _CODECS = {b"\xff\xd8\xff": "mjpeg", b"\x89PN": "png"}
 _START_OF_SCAN, _END_OF_IMAGE = b"\xff\xda", b"\xff\xd9"
-_TICKS_A_FRAME = 16
 
 
 def ingest_images(
@@ -30,8 +29,8 @@ def ingest_images(
     fault_tol: float = 0,
 ) -> Ingested:
     """`images` yields each one's name and content, and has at least one."""
-    step = fps.denominator * _TICKS_A_FRAME
-    time_base = Fraction(1, fps.numerator * _TICKS_A_FRAME)
+    step = fps.denominator * TICKS_A_FRAME
+    time_base = Fraction(1, fps.numerator * TICKS_A_FRAME)
     with tempfile.TemporaryFile(dir=scratch) as file:
         with about(name), writing_mp4(file, time_base.denominator) as container:
             for number, (label, data) in enumerate(images):

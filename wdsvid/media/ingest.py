@@ -19,7 +19,7 @@ from wdsvid.media.playback import DamagedError, Play, play
 from wdsvid.media.rewrite import Survey, rewrite, survey
 from wdsvid.media.rewrite_audio import add_audio, needs_flac
 from wdsvid.media.scan import STORABLE_CODECS, describe_codec, scan_video
-from wdsvid.media.streams import AudioStream, Media, Picture, VideoCodec
+from wdsvid.media.streams import AudioStream, Media, Picture, VideoCodec, all_rows
 from wdsvid.storage.ranges import Bytes, TemporaryBytes
 
 _TIMED_FORMATS = ("matroska", "mov", "flv")  # They store a true time for every packet.
@@ -89,9 +89,8 @@ def _ingest(data: Bytes, name: str, scratch: Path | None, patched_play: Play | N
         with suppress(NotAddressable):
             with open_input(data) as opened:
                 seen = survey(opened, player, decode=False)
-            return Ingested(
-                _rewritten(name, data, seen, picture, scratch, copy=True), "remuxed", to_flac
-            )
+            media = _rewritten(name, data, seen, picture, scratch, copy=True)
+            return Ingested(media, "remuxed", to_flac)
 
     with open_input(data) as opened:
         seen = survey(opened, player)
@@ -125,7 +124,7 @@ def _rewritten(
     if not seen.digests and _essence(data) != _essence(stored):
         raise NotAddressable
     media = scan(name, stored, picture, seen.digests if copy and seen.digests else None)
-    packets = media.video.frames[0 : len(media.video.frames)]["packet"].tolist()
+    packets = all_rows(media.video.frames)["packet"].tolist()
     if len(packets) != len(seen.shown) or (not seen.digests and packets != seen.shown):
         raise NotAddressable
     # A demuxer can only guess how long the last of several reordered frames lasts.

@@ -15,6 +15,8 @@ from wdsvid.media.streams import IDENTITY_MATRIX, Picture
 
 Packets = Iterator["av.Packet[Any]"]
 
+TICKS_A_FRAME = 16  # Where the frame rate is steady.
+
 
 @contextmanager
 def writing_mp4(
@@ -42,6 +44,10 @@ def interleave(container: OutputContainer, streams: Iterable[Packets]) -> None:
     container.start_encoding()
     for packet in heapq.merge(*streams, key=lambda p: (p.dts or 0) * p.time_base):
         container.mux(packet)
+
+
+def average_rate(frames: int, seconds: Fraction) -> Fraction:
+    return (frames / seconds).limit_denominator(1001) or Fraction(1)
 
 
 def describe_picture(stream: av.VideoStream, picture: Picture) -> None:

@@ -1,6 +1,7 @@
 """Fetching packets by byte range, checked against their CRCs."""
 
 import zlib
+from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
@@ -31,6 +32,10 @@ def read_packets(data: Bytes, rows: NDArray[Any]) -> Iterator["av.Packet[Any]"]:
             packet = av.Packet(size)  # Unlike Packet(payload), this adds the padding decoders need.
             packet.update(payload)  # type: ignore[arg-type]
             yield packet
+
+
+def check_packets(data: Bytes, rows: NDArray[Any]) -> None:
+    deque(read_packets(data, rows), maxlen=0)
 
 
 def prefetch_packets(data: Bytes, rows: NDArray[Any]) -> None:

@@ -49,11 +49,7 @@ class Strip:
 
     def slices(self, position: int) -> tuple[slice, slice]:
         """Return what to take from the scaled piece, and where in the output to put it."""
-        shift, low, high = (
-            int(self.shift[position]),
-            int(self.low[position]),
-            int(self.high[position]),
-        )
+        shift, low, high = (int(one[position]) for one in (self.shift, self.low, self.high))
         return slice(low - shift, high - shift), slice(low, high)
 
     @property

@@ -14,7 +14,7 @@ from wdsvid.errors import Error
 from wdsvid.media.decode import Decoder, decode_frames
 from wdsvid.media.geometry import Geometry
 from wdsvid.media.placement import place
-from wdsvid.media.streams import Picture, VideoStream
+from wdsvid.media.streams import UNSPECIFIED, Picture, VideoStream
 
 Interpolation = Literal["bilinear", "lanczos"]
 Layout = Literal["planar", "packed", "grey"]
@@ -24,7 +24,6 @@ Filters = list[tuple[str, str]]
 _FAST_FORMATS = {"yuv420p", "yuv422p", "yuvj420p", "yuvj422p"}
 _FAST_COLUMNS = 16  # It works on this many at once, and can leave a last few unwritten.
 _SMALL_PICTURE = 320 * 320  # Up to this size, full chroma is cheap and its loss would show.
-_UNSPECIFIED = 2
 _FORMATS = {"planar": "gbrp", "packed": "rgb24", "grey": "gray"}
 _CHANNELS = {"planar": (1, 2, 0), "grey": (0,)}  # Of each plane.
 _LIKE_LIBJPEG = Flags.BILINEAR | Flags.FULL_CHR_H_INT | Flags.ACCURATE_RND
@@ -70,7 +69,7 @@ class Canvas:
 
     def _filter(self, frame: av.VideoFrame) -> av.VideoFrame:
         # swscale rejects some of these tags, and no conversion between them is wanted.
-        frame.color_primaries = frame.color_trc = _UNSPECIFIED
+        frame.color_primaries = frame.color_trc = UNSPECIFIED
         try:
             frame = self._croppable(frame)
             kind = frame.format.name, frame.colorspace, frame.color_range
@@ -101,12 +100,8 @@ class Canvas:
         upright_width, upright_height = picture.upright_size
         left = upright_width - x.stop if mirror_x else x.start
         top = upright_height - y.stop if mirror_y else y.start
-        width, height, out_width, out_height = (
-            x.stop - x.start,
-            y.stop - y.start,
-            x.length,
-            y.length,
-        )
+        width, height = x.stop - x.start, y.stop - y.start
+        out_width, out_height = x.length, y.length
         if transpose:
             left, top, width, height = top, left, height, width
             out_width, out_height = out_height, out_width

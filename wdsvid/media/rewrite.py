@@ -11,7 +11,14 @@ from av.container import OutputContainer
 from av.video.reformatter import VideoReformatter
 
 from wdsvid.media.container import Input
-from wdsvid.media.muxing import Packets, describe_picture, interleave, retimed, writing_mp4
+from wdsvid.media.muxing import (
+    Packets,
+    average_rate,
+    describe_picture,
+    interleave,
+    retimed,
+    writing_mp4,
+)
 from wdsvid.media.packets import NotAddressable
 from wdsvid.media.playback import Play, clock_shifts, digest, display_times
 from wdsvid.media.rewrite_audio import add_audio
@@ -145,9 +152,7 @@ def _encode(opened: Input, seen: Survey, picture: Picture, container: OutputCont
     encoder = stream.codec_context
     encoder.width, encoder.height, encoder.pix_fmt = picture.width, picture.height, pixel_format
     encoder.time_base, encoder.thread_count = seen.time_base, 1
-    encoder.framerate = (len(seen.digests) / (seen.times[-1] * seen.time_base)).limit_denominator(
-        1001
-    )
+    encoder.framerate = average_rate(len(seen.digests), seen.times[-1] * seen.time_base)
     if keeps_yuv:
         encoder.colorspace, encoder.color_range = seen.colors[:2]
         encoder.color_primaries, encoder.color_trc = seen.colors[2:]

@@ -16,16 +16,15 @@ from typing import Any, NamedTuple
 import av
 import numpy as np
 from av.container import OutputContainer
-from numpy.typing import NDArray
 
 from wdsvid.errors import Error
 from wdsvid.media.audio import packets_for
 from wdsvid.media.container import Input, open_input
 from wdsvid.media.edit_lists import hide_tails
 from wdsvid.media.muxing import Packets, describe_picture, interleave, retimed, writing_mp4
-from wdsvid.media.packets import read_packets
+from wdsvid.media.packets import check_packets, read_packets
 from wdsvid.media.rewrite import packet_times
-from wdsvid.media.streams import AUDIO_SEEK_STEP, CONTINUED, AudioStream, VideoStream
+from wdsvid.media.streams import AUDIO_SEEK_STEP, AudioStream, VideoStream, all_rows
 from wdsvid.storage.ranges import Bytes, TemporaryBytes
 
 
@@ -84,10 +83,9 @@ class Splicer(ExitStack):
             return [], None
         timescales = {excerpt.stream.time_base.denominator for excerpt in videos}
         timescale = timescales.pop() if len(timescales) == 1 else None
+        sample_rate = audio.codec.sample_rate if audio else None
         with tempfile.TemporaryFile(dir=self._scratch) as file:
-            with writing_mp4(
-                file, timescale, audio.codec.sample_rate if audio else None
-            ) as container:
+            with writing_mp4(file, timescale, sample_rate) as container:
                 added = [self._add_video(excerpt, container) for excerpt in videos]
                 packets, limits = [one for _, one in added], [one.duration for one in videos]
                 if sound and audio:
@@ -116,9 +114,7 @@ class Splicer(ExitStack):
         if old not in self._stamps:  # The tables do not time the packets that show nothing.
             self._stamps[old] = [packet.pts for packet in source.packets(source.video)]
         frames = old.frames[wanted.start : wanted.stop].copy()
-        first, last = int(frames["entry"].min()), int(frames["packet"].max())
-        while old.packets[last : last + 1]["flags"][0] & CONTINUED:
-            last += 1
+        first, last = int(frames["entry"].min()), old.last_packet_of(int(frames["packet"].max()))
         origin, end = int(frames["time"][0]), int(excerpt.duration / old.time_base)
         frames["time"] -= origin
         frames["packet"] -= first
@@ -147,7 +143,7 @@ class Splicer(ExitStack):
         template = self._source(old).audio
         assert template
         stream = container.add_stream_from_template(template, opaque=True)
-        rows = new.packets[0 : len(new.packets)]
+        rows = all_rows(new.packets)
         steps = np.arange(len(rows))
         starts = np.maximum.accumulate(rows["start"] - steps) + steps  # MP4 wants them distinct.
         durations = np.maximum(np.diff(starts, append=new.visible[1]), 1)
@@ -165,11 +161,10 @@ class Splicer(ExitStack):
 
 def _moved(old: VideoStream | AudioStream, track: av.stream.Stream, data: Bytes) -> dict[str, Any]:
     """The fields of a stream that change when its packets become `track` of `data`."""
-    rows: NDArray[Any] = old.packets[0 : len(old.packets)].copy()
+    rows = all_rows(old.packets).copy()
     entries = [(entry.pos, entry.size) for entry in track.index_entries]
     if [size for _, size in entries] != rows["size"].tolist():
         raise Error("its packets change when they are copied into a new MP4. Convert it first.")
     rows["offset"] = [position for position, _ in entries]
-    for _ in read_packets(data, rows):  # This checks them.
-        pass
+    check_packets(data, rows)
     return {"data": data, "packets": rows}

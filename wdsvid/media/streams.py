@@ -24,6 +24,8 @@ AUDIO_SEEK_STEP = 256  # Packets between two entries of `AudioStream.seek`.
 
 LARGEST_SIDE, MOST_PIXELS = 16384, 1 << 27  # 16K video has just fewer pixels.
 
+RGB_MATRIX, UNSPECIFIED, BT601 = 0, 2, 6  # Colour codes.
+
 IDENTITY_MATRIX = (1 << 16, 0, 0, 0, 1 << 16, 0, 0, 0, 1 << 30)
 
 
@@ -33,6 +35,10 @@ class Rows(Protocol):
     def __len__(self) -> int: ...
 
     def __getitem__(self, rows: slice, /) -> NDArray[Any]: ...
+
+
+def all_rows(table: Rows) -> NDArray[Any]:
+    return table[0 : len(table)]
 
 
 class Orientation(NamedTuple):
@@ -105,6 +111,12 @@ class VideoStream:
         if frame >= len(self.frames):
             return self.duration
         return (int(self.frames[frame : frame + 1]["time"][0]) - self.visible[0]) * self.time_base
+
+    def last_packet_of(self, packet: int) -> int:
+        """Where the frame that begins in `packet` ends."""
+        while self.packets[packet : packet + 1]["flags"][0] & CONTINUED:
+            packet += 1
+        return packet
 
 
 def clock(frames: int, frame_seconds: Fraction) -> VideoStream:

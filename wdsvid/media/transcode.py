@@ -15,13 +15,12 @@ from numpy.typing import NDArray
 from wdsvid.errors import UsageError, check_integer
 from wdsvid.media.decode import decode_frames
 from wdsvid.media.ingest import scan
-from wdsvid.media.muxing import describe_picture, writing_mp4
+from wdsvid.media.muxing import TICKS_A_FRAME, average_rate, describe_picture, writing_mp4
 from wdsvid.media.render import filter_graph
 from wdsvid.media.splice import Excerpt
-from wdsvid.media.streams import Picture, VideoStream
+from wdsvid.media.streams import BT601, RGB_MATRIX, UNSPECIFIED, Picture, VideoStream
 from wdsvid.storage.ranges import TemporaryBytes
 
-_RGB, _UNSPECIFIED, _BT601 = 0, 2, 6  # Colour matrices.
 # Fixed B-frames that nothing refers to can be left out when a clip does not want them.
 _X264 = "scenecut=0:open-gop=0:bframes=5:b-adapt=0:b-pyramid=none:ref=1"
 
@@ -64,15 +63,9 @@ def transcode(
         with writing_mp4(file, time_base.denominator) as container:
             stream = container.add_stream("libx264", options=options)
             encoder = stream.codec_context
-            encoder.width, encoder.height, encoder.pix_fmt = (
-                picture.width,
-                picture.height,
-                "yuv420p",
-            )
-            encoder.time_base, encoder.thread_count = time_base, 1
-            encoder.framerate = (len(kept) / (times[-1] * time_base)).limit_denominator(
-                1001
-            ) or Fraction(1)
+            encoder.width, encoder.height = picture.width, picture.height
+            encoder.pix_fmt, encoder.time_base, encoder.thread_count = "yuv420p", time_base, 1
+            encoder.framerate = average_rate(len(kept), times[-1] * time_base)
             encoder.colorspace, encoder.color_range = first.colorspace, first.color_range
             encoder.color_primaries, encoder.color_trc = first.color_primaries, first.color_trc
             describe_picture(stream, picture)
@@ -106,11 +99,8 @@ def _timing(
     slots = np.arange(count) / float(fps * stream.time_base)
     slack = 0.499 * np.median(np.diff(ticks)) if len(ticks) > 1 else 0
     kept = wanted.start + ticks.searchsorted(slots + slack, "right") - 1
-    return (
-        kept,
-        [n * fps.denominator * 16 for n in range(count + 1)],
-        Fraction(1, 16 * fps.numerator),
-    )
+    times = [n * fps.denominator * TICKS_A_FRAME for n in range(count + 1)]
+    return kept, times, Fraction(1, TICKS_A_FRAME * fps.numerator)
 
 
 def _scaled(picture: Picture, short_side: int | None) -> Picture:
@@ -129,12 +119,12 @@ def _frames(
     graph, kind, colours = None, None, ""
     for (_, frame), count in zip(decode_frames(stream, distinct), repeats, strict=True):
         tags = frame.color_primaries, frame.color_trc
-        frame.color_primaries = frame.color_trc = _UNSPECIFIED  # swscale rejects some.
+        frame.color_primaries = frame.color_trc = UNSPECIFIED  # swscale rejects some.
         its_kind = frame.format.name, frame.width, frame.height, frame.colorspace, frame.color_range
         if graph is None or kind != its_kind:
-            is_rgb = frame.colorspace == _RGB
+            is_rgb = frame.colorspace == RGB_MATRIX
             is_full = frame.color_range == ColorRange.JPEG and not is_rgb
-            matrix = _BT601 if is_rgb else frame.colorspace
+            matrix = BT601 if is_rgb else frame.colorspace
             colours = colours or f"out_color_matrix={matrix}:out_range={'pc' if is_full else 'tv'}"
             scale = f"{picture.width}:{picture.height}:flags=bicubic+accurate_rnd:{colours}"
             graph, kind = filter_graph(frame, [("scale", scale), ("format", "yuv420p")]), its_kind

@@ -29,9 +29,7 @@ from wdsvid.storage.ranges import Bytes, MemoryBytes
 
 Value = TypeVar("Value")
 
-_SLACK = Fraction(
-    1, 10**6
-)  # Seconds. A frame's time, written as a decimal, still means that frame.
+_SLACK = Fraction(1, 10**6)  # Seconds. A time written as a decimal still means its frame.
 _ALL = 10**9  # Seconds of margin that keep a whole track.
 _WINDOW_REACH = 10  # A window around a listed range's first or last frame reaches into this.
 
@@ -140,11 +138,11 @@ class Assembler:
         parts.rgb = Excerpt(media.video, parts.frames) if media.has_rgb else None
         parts.flow = [Excerpt(one, range(len(one.frames))) for one in media.flow]
         parts.whole = media if len(parts.frames) == count else None
-        parts.remarks |= {
-            done.treatment,
-            *["flac"] * done.sound_became_flac,
-            *["cut"] * (not parts.whole),
-        }
+        parts.remarks.add(done.treatment)
+        if done.sound_became_flac:
+            parts.remarks.add("flac")
+        if not parts.whole:
+            parts.remarks.add("cut")
 
     def _ingest(self, origin: MediaFile | MediaBytes | PackedSample) -> Ingested:
         if isinstance(origin, PackedSample):
@@ -188,11 +186,9 @@ class Assembler:
         else:
             timeline = self._clock(parts)
             duration = timeline.duration
-        margin = (
-            _ALL
-            if not record.span
-            else _WINDOW_REACH * bool(record.sound and record.span.unit == "frames")
-        )
+        margin = _ALL
+        if record.span:
+            margin = _WINDOW_REACH if record.sound and record.span.unit == "frames" else 0
         sound = SoundExcerpt(parts.sound, parts.start, duration, margin) if parts.sound else None
         streams, audio = self._splicer.splice(videos, sound)
         if not (streams or audio):

@@ -32,12 +32,8 @@ def make_on_ray(
             most = max(_FEWEST_PENDING, 2 * ray.cluster_resources().get("CPU", 0))
             while waiting and len(pending) < most:
                 number = waiting.pop()
-                jobs = list(plan.jobs(number))
-                pending[
-                    task.remote(
-                        output.location, plan.identity, plan.settings, timeout, number, jobs
-                    )
-                ] = number
+                shared = output.location, plan.identity, plan.settings, timeout
+                pending[task.remote(*shared, number, list(plan.jobs(number)))] = number
             (done,), _ = ray.wait(list(pending))
             number, result = pending.pop(done), ray.get(done)
             if isinstance(result, Exception):

@@ -60,9 +60,8 @@ class Output:
         """Also by way of a link."""
         if not location.endswith(".tar"):
             return False
-        folder, _, name = (location if is_url(location) else os.path.realpath(location)).rpartition(
-            "/"
-        )
+        real = location if is_url(location) else os.path.realpath(location)
+        folder, _, name = real.rpartition("/")
         ours = self.location if self.is_remote else os.path.realpath(self.location)
         return folder == ours and bool(_SHARD_FILE.fullmatch(name))
 

@@ -56,7 +56,7 @@ def pack(
     image_tmpl: str | None = None,
     source_fps: float | str = 29.97,
     flow: Location | None = None,
-    sound: Location | None = None,
+    audio: Location | None = None,
     transcode: bool = False,
     short_side: int | None = None,
     fps: float | str | None = None,
@@ -92,7 +92,7 @@ def pack(
         exact_ranges=exact_ranges,
         image_tmpl=image_tmpl,
         flow=None if flow is None else str(flow),
-        sound=None if sound is None else str(sound),
+        sound=None if audio is None else str(audio),
     )
     session = Session(
         output=Output(str(out)),

@@ -137,11 +137,9 @@ class Session:
                 continue
             if receipt.plan == plan.identity and not self.overwrite:
                 raise Error(
-                    f"{self.output.location}: it holds an unfinished pack, but a video "
-                    "or annotation "
-                    f"in {shard_name(number)}, which starts with "
-                    f"{next(plan.jobs(number))[0].name}, "
-                    f"has changed since. {_START_AGAIN}"
+                    f"{self.output.location}: it holds an unfinished pack, but a video or "
+                    f"annotation in {shard_name(number)}, which starts with "
+                    f"{next(plan.jobs(number))[0].name}, has changed since. {_START_AGAIN}"
                 )
             Receipt.withdraw(self.output, number)
             del receipts[number]

@@ -67,6 +67,7 @@ def summarise(
         tally.update(receipt.tally)
         refused += receipt.refusals
     packed, earlier = sum(one.packed for one in receipts), outline.already_packed if outline else 0
+    found = outline.records + len(outline.refusals) + earlier if outline else packed + len(refused)
     shards = [one.shard for one in receipts if one.shard]
     notes = [
         f"{counted(tally[name], 'video')} "
@@ -78,9 +79,7 @@ def summarise(
     ]
     return Summary(
         out=out,
-        found=outline.records + len(outline.refusals) + earlier
-        if outline
-        else packed + len(refused),
+        found=found,
         packed=packed,
         already_packed=earlier,
         refused=refused,

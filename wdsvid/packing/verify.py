@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from wdsvid.annotations.tracks import stored_masks
+from wdsvid.annotations.tracks import every_part, stored_masks
 from wdsvid.errors import Error, UnavailableError, about
 from wdsvid.media.audio import read_audio
 from wdsvid.media.decode import decode_frames
@@ -25,7 +25,7 @@ from wdsvid.shards.facts import NUMBER_COLUMNS, TEXT_COLUMNS, facts_of
 from wdsvid.shards.index import Index, index_location
 from wdsvid.shards.manifest import Shard, check_shard_name
 from wdsvid.shards.sample import MEMBERS, Sample, check_members, read_sample, sample_name
-from wdsvid.shards.tar_members import Places, tar_samples
+from wdsvid.shards.tar_members import Places, members_at, tar_samples
 from wdsvid.shards.writer import indexed
 from wdsvid.storage.paths import reading, stamp_of
 from wdsvid.storage.ranges import Bytes, File, FileBytes, chunks
@@ -75,10 +75,6 @@ def _sha256(data: Bytes) -> str:
     return digest.hexdigest()
 
 
-def _members(data: FileBytes, places: Places) -> dict[str, Bytes]:
-    return {suffix: FileBytes(data.file, *place) for suffix, place in places.items()}
-
-
 def _problems(deep: bool, shard: Shard) -> list[Problem]:
     location = shard.location
     problems: list[Problem] = []
@@ -97,13 +93,10 @@ def _problems(deep: bool, shard: Shard) -> list[Problem]:
     except Error as error:
         note(error)
         return problems
-    if not is_intact:
-        size = (
-            f"has {data.size} bytes, not {shard.size}"
-            if data.size != shard.size
-            else "fails its checksum"
-        )
-        note(f"it {size}. {RESTORE}")
+    if data.size != shard.size:
+        note(f"it has {data.size} bytes, not {shard.size}. {RESTORE}")
+    elif not is_intact:
+        note(f"it fails its checksum. {RESTORE}")
 
     rows: list[dict[str, Any]] = []
     samples: list[tuple[str, Places]] = []
@@ -118,7 +111,7 @@ def _problems(deep: bool, shard: Shard) -> list[Problem]:
         note(error)
 
     for number, (key, places) in enumerate(samples):
-        members = _members(data, places)
+        members = members_at(data.file, places)
         try:
             facts = facts_of(location, key, members)
             if not is_intact:
@@ -149,10 +142,9 @@ def _decode_all(sample: Sample) -> None:
         rate = sound.codec.sample_rate
         for start in range(*sound.visible, 60 * rate):
             read_audio(sound, start, min(start + 60 * rate, sound.visible[1]), rate, False)
-    for track in (*sample["tracks"].values(), sample["tracks"].unassigned):
-        for part in track.values():
-            part.detections()
-            deque((mask.pixels() for mask in stored_masks(part, frames) if mask), maxlen=0)
+    for _, _, part in every_part(sample["tracks"]):
+        part.detections()
+        deque((mask.pixels() for mask in stored_masks(part, frames) if mask), maxlen=0)
 
 
 def reindex(location: str, workers: int) -> list[Shard]:
@@ -195,7 +187,7 @@ def _index_of(folder: str, name: str) -> tuple[Shard, bytes]:
         if not samples:
             raise Error("it has no samples. Remove it.")
     for key, its_places in samples:
-        members = _members(data, its_places)
+        members = members_at(data.file, its_places)
         with about(sample_name(location, key)):
             facts.append(facts_of(location, key, members))
             check_members(members)

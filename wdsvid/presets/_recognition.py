@@ -44,17 +44,14 @@ def recognition(
     check_choice("version", version, ("v1", "v2"))
     colour = [_KEYS[one] for one in ("rgb", "rgbdiff") if one in modalities]
     flow, has_sound = ["flow"] * ("flow" in modalities), "sound" in modalities
+    method: Literal["dense", "uniform"] = "dense" if dense_sampling else "uniform"
 
     pipeline: list[Transform] = [
         stages.SampleGroups(
             num_groups,
             frames_per_group=frames_per_group,
             clips=num_clips,
-            method="whole"
-            if whole_video and not is_train
-            else "dense"
-            if dense_sampling
-            else "uniform",
+            method="whole" if whole_video and not is_train else method,
             offsets="stratified" if is_train else "fixed" if fixed_offset else "random",
             consecutive=_CONSECUTIVE if flow or "rgbdiff" in colour else 1,
             modalities=modalities,

@@ -15,8 +15,9 @@ from wdsvid.errors import Error, UsageError, about
 from wdsvid.shards.index import Index, index_content
 from wdsvid.shards.manifest import MANIFEST_NAME, Shard, read_manifest
 from wdsvid.shards.sample import Sample, read_sample, sample_name
+from wdsvid.shards.tar_members import Places, members_at
 from wdsvid.storage.locations import absolute, is_url, split
-from wdsvid.storage.ranges import Bytes, File, FileBytes
+from wdsvid.storage.ranges import File
 from wdsvid.storage.store import Store
 
 Item = TypeVar("Item")
@@ -80,10 +81,7 @@ class Catalog:
         is_small = is_url(file.location) and stop - start <= _SMALL_SAMPLE
         with about(sample_name(file.location, key)):
             file.prefetch(start, stop if is_small else min(stop, start + _HEAD_BYTES))
-        members: dict[str, Bytes] = {
-            name: FileBytes(file, *place) for name, place in places.items()
-        }
-        sample = read_sample(file.location, key, members)
+        sample = read_sample(file.location, key, members_at(file, places))
         if sample["source"] != index.column("source")[row]:
             raise Error(f"{file.location}: it does not match its index. Copy the dataset again.")
         return sample
@@ -109,13 +107,11 @@ class Catalog:
         return index
 
     def _shards_at(self, location: str) -> list[Shard]:
-        if is_url(location) and (
-            "::" in location.partition("://")[0] + location.rpartition("/")[2] or "?" in location
-        ):
+        is_chained = "::" in location.partition("://")[0] + location.rpartition("/")[2]
+        if is_url(location) and (is_chained or "?" in location):
             raise UsageError(
-                f"{location.partition('?')[0]}: a dataset has several files, so its URL can "
-                "have no query "
-                "and cannot be chained. Give credentials in storage_options, and a cache "
+                f"{location.partition('?')[0]}: a dataset has several files, so its URL can have "
+                "no query and cannot be chained. Give credentials in storage_options, and a cache "
                 "as cache_dir."
             )
         folder, name = split(location)
@@ -125,7 +121,7 @@ class Catalog:
         return read_manifest(folder if name == MANIFEST_NAME else location, self._store)
 
 
-def _extent(places: dict[str, tuple[int, int]]) -> tuple[int, int]:
+def _extent(places: Places) -> tuple[int, int]:
     return min(offset for offset, _ in places.values()), max(map(sum, places.values()))
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wdsvid.annotations.tracks import Presence
+from wdsvid.media.streams import all_rows
 from wdsvid.media.video import parts_of
 from wdsvid.shards.blocks import BlockReader, parsing
 from wdsvid.shards.sample import read_sample
@@ -40,7 +41,7 @@ def facts_of(shard: str, key: str, members: dict[str, Bytes]) -> dict[str, Any]:
     sample = read_sample(shard, key, members)
     video = sample["video"]
     media = parts_of(video)[0]
-    entries = np.unique(media.video.frames[0 : len(video)]["entry"])
+    entries = np.unique(all_rows(media.video.frames)["entry"])
     with parsing("frame table"):
         input_id = str(BlockReader(members["frames.mp"], "frame table").directory["input_id"])
     people = [Presence.of(track) for track in sample["tracks"].values()]

@@ -22,6 +22,7 @@ from wdsvid.media.streams import (
     Rows,
     VideoCodec,
     VideoStream,
+    all_rows,
     clock,
 )
 from wdsvid.shards.blocks import RESTORE, BlockReader, BlockWriter, parsing, within
@@ -42,7 +43,7 @@ def write_tables(media: Media, checksums: dict[str, int], input_id: str) -> byte
     writer = BlockWriter()
 
     def table(rows: Rows) -> dict[str, int]:
-        return writer.add_table(rows[0 : len(rows)], _BLOCK_ROWS)
+        return writer.add_table(all_rows(rows), _BLOCK_ROWS)
 
     videos = {"rgb": media.video} if media.has_rgb else {}
     streams: dict[str, Any] = {
@@ -76,7 +77,7 @@ def write_tables(media: Media, checksums: dict[str, int], input_id: str) -> byte
             "priming": audio.priming,
             "offset": audio.seek[0],
             "seek": audio.seek,
-            "packets": writer.add_table(audio.packets[0 : len(audio.packets)], AUDIO_SEEK_STEP),
+            "packets": writer.add_table(all_rows(audio.packets), AUDIO_SEEK_STEP),
         }
     return writer.finish(directory)
 
@@ -92,19 +93,7 @@ def read_media(reader: BlockReader, members: dict[str, Bytes], name: str) -> Med
             videos = [clock(frames, _ratio(timing["frame_seconds"]))]
         listed_frames = within(reader.directory["listed_frames"], 0, 2**32 - 1)
         transcode = json.loads(reader.directory["transcode"])
-        sound = streams.get("audio")
-        audio = (
-            None
-            if sound is None
-            else AudioStream(
-                data=members[sound["member"]],
-                codec=_codec(AudioCodec, sound["codec"]),
-                priming=sound["priming"],
-                visible=_range(sound["visible"]),
-                seek=tuple(map(within, sound["seek"])),
-                packets=_Table(reader, sound["packets"], AUDIO_PACKET_ROW),
-            )
-        )
+        audio = _audio(reader, streams["audio"], members) if "audio" in streams else None
         within(int(videos[0].duration), 0, _LONGEST_FRAME * len(videos[0].frames))
     flow = tuple(videos[-2:]) if _FLOW[0] in names else ()
     return Media(name, videos[0], audio, flow, "rgb" in names, transcode, listed_frames)
@@ -127,6 +116,17 @@ def _video(reader: BlockReader, entry: dict[str, Any], members: dict[str, Bytes]
         frames=_Table(reader, entry["frames"], FRAME_ROW),
         packets=_Table(reader, entry["packets"], VIDEO_PACKET_ROW),
         patched=tuple(map(within, entry["patched"])),
+    )
+
+
+def _audio(reader: BlockReader, entry: dict[str, Any], members: dict[str, Bytes]) -> AudioStream:
+    return AudioStream(
+        data=members[entry["member"]],
+        codec=_codec(AudioCodec, entry["codec"]),
+        priming=entry["priming"],
+        visible=_range(entry["visible"]),
+        seek=tuple(map(within, entry["seek"])),
+        packets=_Table(reader, entry["packets"], AUDIO_PACKET_ROW),
     )
 
 

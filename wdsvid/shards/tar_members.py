@@ -5,11 +5,15 @@ from collections.abc import Iterator
 
 from wdsvid import watchdog
 from wdsvid.errors import Error
-from wdsvid.storage.ranges import Bytes, as_file
+from wdsvid.storage.ranges import Bytes, File, FileBytes, as_file
 
 Places = dict[str, tuple[int, int]]  # Each member's offset and size, by suffix.
 
 _COMPRESSED = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
+
+
+def members_at(file: File, places: Places) -> dict[str, Bytes]:
+    return {suffix: FileBytes(file, *place) for suffix, place in places.items()}
 
 
 def tar_samples(data: Bytes) -> Iterator[tuple[str, Places]]:

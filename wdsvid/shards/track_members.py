@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from wdsvid.annotations.drafts import CheckedPart
 from wdsvid.annotations.masks import Mask
-from wdsvid.annotations.tracks import DETECTION_ROW, Part, Track, Tracks
+from wdsvid.annotations.tracks import DETECTION_ROW, Part, Track, Tracks, consecutive_runs
 from wdsvid.errors import about
 from wdsvid.media.streams import Media
 from wdsvid.shards.blocks import BlockReader, BlockWriter, parsing, within
@@ -38,7 +38,7 @@ def write_tracks(parts: Sequence[CheckedPart]) -> tuple[bytes, bytes]:
             {
                 "person": part.person,
                 "part": part.part,
-                "valid": _runs(part.valid_frames),
+                "valid": consecutive_runs(part.valid_frames),
                 "control_frame": part.control_frame,
                 "object_id": part.object_id,
                 "boxes": box_blocks,
@@ -47,11 +47,6 @@ def write_tracks(parts: Sequence[CheckedPart]) -> tuple[bytes, bytes]:
         )
     directory = {"box_frames": _BOX_FRAMES, "mask_frames": _MASK_FRAMES, "parts": entries}
     return boxes.finish(directory), masks.finish({})
-
-
-def _runs(frames: NDArray[np.int64]) -> list[tuple[int, int]]:
-    runs = np.split(frames, np.flatnonzero(np.diff(frames) > 1) + 1)
-    return [(int(run[0]), int(run[-1]) + 1) for run in runs if len(run)]
 
 
 def read_tracks(tracks: Bytes, masks: Bytes, media: Media) -> Tracks:

@@ -63,9 +63,8 @@ def indexed(
     sha256: str,
 ) -> tuple[Shard, bytes]:
     transcodes = tuple(sorted({row["transcode"] for row in facts} - {"null"}))
-    return Shard(name, len(facts), size, sha256, transcodes), write_index(
-        facts, places, size, sha256
-    )
+    index = write_index(facts, places, size, sha256)
+    return Shard(name, len(facts), size, sha256, transcodes), index
 
 
 def _unchanged(entry: Entry) -> Iterator[bytes]:

@@ -99,14 +99,10 @@ def _label_by_class(found: Found, records: list[Record], is_asked: bool) -> None
     if not (is_asked or (is_likely and is_bare)):
         return
     labels = {name: label for label, name in enumerate(classes)}
-    found.classes, found.records = (
-        classes,
-        (
-            record._replace(
-                read_details=partial(_labelled, record, labels[record.name.partition("/")[0]])
-            )
-            for record in records
-        ),
+    found.classes = classes
+    found.records = (
+        one._replace(read_details=partial(_labelled, one, labels[one.name.partition("/")[0]]))
+        for one in records
     )
     found.notes.append(
         f"Labels 0 to {len(classes) - 1} are the folders in {found.root}, in sorted order. "

@@ -86,14 +86,8 @@ class _List:
             if self._database is None:
                 return self._finder.find(name, _SUFFIXES)
             last = name.rpartition("/")[2]
-            return next(
-                (
-                    (key, True)
-                    for key in (name, last, without_suffix(last))
-                    if key in self._database
-                ),
-                None,
-            )
+            keys = name, last, without_suffix(last)
+            return next(((key, True) for key in keys if key in self._database), None)
         return None
 
     def _images_in(self, line: Line) -> int | None:

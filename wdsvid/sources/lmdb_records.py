@@ -76,11 +76,9 @@ class LmdbEntry(NamedTuple):
     def read(self) -> tuple[int, list[bytes], Label]:
         with about(self), _value(self.location, self.key) as value:
             match _decoded(value):
-                case [int(count), *images, label] if count > 0 and len(images) in (
-                    count,
-                    2 * count,
-                ):
-                    if all(isinstance(image, bytes) for image in images):
+                case [int(count), *images, label] if count > 0:
+                    is_whole = len(images) in (count, 2 * count)
+                    if is_whole and all(isinstance(image, bytes) for image in images):
                         text = os.fsdecode(label) if isinstance(label, bytes) else label
                         return count, images, as_label(text)
             raise Error("it is not a frame count, that many images and a label. Write it again.")

@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from wdsvid.annotations.drafts import Draft, ReadyMasks
-from wdsvid.annotations.tracks import Part, Tracks, stored_masks
+from wdsvid.annotations.tracks import Part, Tracks, every_part, stored_masks
 from wdsvid.errors import Error, UnavailableError, about
 from wdsvid.media.ingest import ingest, ingest_sound
 from wdsvid.media.video import view_of
 from wdsvid.shards.facts import facts_of
 from wdsvid.shards.sample import Sample, check_members, read_sample, sample_name
-from wdsvid.shards.tar_members import Places, tar_samples
+from wdsvid.shards.tar_members import Places, members_at, tar_samples
 from wdsvid.sources.names import is_sound_name, is_video_name, name_below
 from wdsvid.sources.origins import MediaFile, PackedSample
 from wdsvid.sources.record import Details, Found, Options, Record, Refusal
@@ -103,14 +103,10 @@ def _sound_member(suffixes: Collection[str]) -> str | None:
     return next((suffix for suffix in suffixes if is_sound_name(f".{suffix}")), None)
 
 
-def _members(location: str, places: Places) -> dict[str, Bytes]:
-    file = File(location)
-    return {suffix: FileBytes(file, *place) for suffix, place in places.items()}
-
-
 def _record(location: str, name: str, key: str, places: Places) -> Record:
+    members = members_at(File(location), places)
     if is_packed(places):
-        input_id = facts_of(location, key, _members(location, places))["input_id"]
+        input_id = facts_of(location, key, members)["input_id"]
         listed = tuple((suffix, *place) for suffix, place in places.items())
         packed = PackedSample(location, key, listed, input_id)
         sample = read_packed(packed)
@@ -118,7 +114,7 @@ def _record(location: str, name: str, key: str, places: Places) -> Record:
             sample["span"]["start"], sample["span"]["end"], sample["span"]["unit"] == "frames"
         )
         return Record(sample["source"], packed, partial(_packed_details, packed), span)
-    details = partial(_details, _members(location, places))
+    details = partial(_details, members)
     if not (video := video_member(places)):
         with about(sample_name(location, key)):
             reason = details().meta.get("error_message")
@@ -166,7 +162,7 @@ def read_foreign_sample(url: str, key: str, members: Mapping[str, Bytes]) -> Sam
 
 def read_packed(packed: PackedSample, verify: bool = False) -> Sample:
     places = {suffix: (offset, size) for suffix, offset, size in packed.places}
-    members = _members(packed.location, places)
+    members = members_at(File(packed.location), places)
     sample = read_sample(packed.location, packed.key, members)
     if verify:
         with about(packed):
@@ -180,20 +176,12 @@ def _packed_details(packed: PackedSample) -> Details:
 
     def draft(person: int | None, name: str, part: Part) -> Draft:
         rows = part.detections()
-        detections = list(
-            zip(
-                rows["frame"].tolist(),
-                map(tuple, rows["box"].tolist()),
-                rows["confidence"].tolist(),
-                strict=True,
-            )
-        )
+        detections = [(frame, tuple(box.tolist()), score) for frame, box, score in rows.tolist()]
         masks = dict(enumerate(stored_masks(part, np.arange(len(video)))))
         ready = ReadyMasks(masks, (video.width, video.height), part.object_id)
         return Draft(
             person, name, detections, part.valid_frames.tolist(), part.control_frame, ready
         )
 
-    people = [*tracks.values(), tracks.unassigned]
-    drafts = [draft(track.id, name, part) for track in people for name, part in track.items()]
+    drafts = list(starmap(draft, every_part(tracks)))
     return Details(sample["caption"], sample["label"], sample["meta"], drafts)

@@ -52,3 +52,7 @@ __all__ = [
     "SubjectCrop",
     "ToDevice",
 ]
+
+
+def __dir__() -> list[str]:
+    return __all__  # Not the modules, which are no part of the public interface.

@@ -50,11 +50,9 @@ class PickReferences(Stage):
 
     @property
     def _counts(self) -> tuple[int, int]:
-        return (
-            (self.count[0], self.count[1])
-            if isinstance(self.count, Sequence)
-            else (self.count,) * 2
-        )
+        if isinstance(self.count, Sequence):
+            return self.count[0], self.count[1]
+        return self.count, self.count
 
     def _needs(self, decoded: bool) -> Mapping[str, str]:
         return {"track": "PickTrack"}

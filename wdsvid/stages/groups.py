@@ -57,9 +57,8 @@ class SampleGroups(Stage):
             span = (self.num_groups - 1) * self.frames_per_group + self.consecutive
             shortest = span + (self.modalities[0] == "rgbdiff")
         fact = "flow_frames" if self.modalities[0] == "flow" else "listed_frames"
-        return f"{fact} >= {max(shortest, self.min_frames)}" + " and has_rgb" * (
-            "rgb" in self.modalities
-        )
+        is_long_enough = f"{fact} >= {max(shortest, self.min_frames)}"
+        return f"{is_long_enough} and has_rgb" if "rgb" in self.modalities else is_long_enough
 
     def _precedes(self) -> Mapping[str, str]:
         return {REFERENCES_PICKED: "PickReferences", CLIPS: "SampleClip with several clips"}

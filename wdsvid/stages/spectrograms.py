@@ -92,9 +92,8 @@ class MelSpectrogram(_Spectrogram):
         rate = int(sample["sample_rate"])
         if not 0 <= self.lowest_hz < self.highest_hz <= rate / 2:
             raise UsageError(
-                f"{self.lowest_hz} to {self.highest_hz} Hz is not a band of sound "
-                f"sampled at {rate} "
-                "Hz. Change the band or the sample rate."
+                f"{self.lowest_hz} to {self.highest_hz} Hz is not a band of sound sampled at "
+                f"{rate} Hz. Change the band or the sample rate."
             )
         filters = _filters(rate, self.fft_size, self.mels, self.lowest_hz, self.highest_hz)
 

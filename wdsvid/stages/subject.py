@@ -28,12 +28,8 @@ def subject_boxes(sample: Sample) -> Floats | None:
         if not part.has_boxes:
             for position, mask in enumerate(stored_masks(part, frames)):
                 if mask:
-                    boxes[position] = (
-                        mask.left,
-                        mask.top,
-                        mask.left + mask.width,
-                        mask.top + mask.height,
-                    )
+                    left, top, width, height, _ = mask
+                    boxes[position] = left, top, left + width, top + height
         each.append(boxes)
     return np.concatenate([np.fmin.reduce(each)[:, :2], np.fmax.reduce(each)[:, 2:]], axis=1)
 

@@ -14,7 +14,7 @@ from wdsvid.shards.sample import Sample
 from wdsvid.stages.base import Stage
 from wdsvid.stages.batches import CLIPS, empty_tensor, is_batch, is_plain
 
-_PIECE = 1 << 17
+_PIECE = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -101,16 +101,16 @@ class Normalize(Stage):
         run = pixels.shape[-1] * pixels.shape[-2] if is_by_channel else pixels.numel()
         sources, targets = pixels.reshape(-1, run).numpy(), out.view(-1, run)
         levels = zip(cycle(mean.ravel().numpy()), cycle(std.ravel().numpy()))
-        scratch = np.empty(_PIECE, np.float32)
+        is_converted, scratch = self.dtype != torch.float32, np.empty(_PIECE, np.float32)
         for source, target, (shift, scale) in zip(sources, targets, levels, strict=False):
             for start in range(0, run, _PIECE):
-                piece, place = scratch[: run - start], target[start : start + _PIECE]
+                place = target[start : start + _PIECE]
+                piece = scratch[: len(place)] if is_converted else place.numpy()
                 np.copyto(piece, source[start : start + _PIECE])
                 piece -= shift
-                if self.dtype == torch.float32:
-                    np.divide(piece, scale, out=place.numpy())
-                else:
-                    place.copy_(torch.from_numpy(np.divide(piece, scale, out=piece)))
+                piece /= scale
+                if is_converted:
+                    place.copy_(torch.from_numpy(piece))
         return out
 
 

@@ -15,6 +15,7 @@ from wdsvid.storage.locations import is_url
 from wdsvid.storage.ranges import Bytes, File, FileBytes, TemporaryBytes, chunks, local_bytes
 
 _OF_THE_FILE = PermissionError, IsADirectoryError, NotADirectoryError
+_REFUSED = range(400, 408)  # HTTP statuses.
 _BAD_NAMES = errno.ENAMETOOLONG, errno.ELOOP
 
 
@@ -49,9 +50,7 @@ def reading(path: object) -> Iterator[None]:
         is_remote = is_url(str(path))
         if not is_remote and not isinstance(error, OSError):
             raise
-        is_lasting = isinstance(error, _OF_THE_FILE) or getattr(error, "status", 0) in range(
-            400, 408
-        )
+        is_lasting = isinstance(error, _OF_THE_FILE) or getattr(error, "status", 0) in _REFUSED
         is_lasting |= not is_remote and getattr(error, "errno", 0) in _BAD_NAMES
         cause = getattr(error, "strerror", None) or f"{type(error).__name__}: {error}"
         kind = Error if is_lasting else UnavailableError
