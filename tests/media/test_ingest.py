@@ -12,6 +12,7 @@ import wdsvid
 from tests.helpers import sequential
 from tests.make_hard_videos import read_number
 from tests.scenes import write_numbered
+from wdsvid.media import playback
 from wdsvid.media.playback import display_times
 
 X265 = "pools=none:frame-threads=1:log-level=none"
@@ -243,3 +244,23 @@ def test_neighbouring_stretches_of_speech_join_into_the_whole(data):
     assert error_decibels(video[100:150].audio(None, mono=False), whole[:, 176400:264600]) < -50
     joined = np.hstack([video[start : start + 7].audio() for start in range(0, 250, 7)])
     assert error_decibels(joined, video.audio()) < -50
+
+
+@pytest.mark.parametrize("suffix", ["mkv", "mov", "flv"])
+def test_ordinary_h264_is_remuxed_with_a_single_decode(tmp_path, monkeypatch, suffix):
+    decoded = []
+
+    def counting(decoder, packets):
+        for frame in playback.play(decoder, packets):
+            decoded.append(frame.pts)
+            yield frame
+
+    monkeypatch.setattr("wdsvid.media.ingest.play", counting)
+    monkeypatch.setattr("wdsvid.media.scan.play", counting)
+    assert_exact(write_numbered(tmp_path / f"v.{suffix}", 30))
+    assert len(decoded) == 1 + 30  # The first frame is looked at beforehand.
+
+
+def test_more_packets_than_are_read_at_once(tmp_path, monkeypatch):
+    monkeypatch.setattr("wdsvid.media.packets._MOST_AT_ONCE", 7)
+    assert_exact(write_numbered(tmp_path / "v.mp4", 30))

@@ -16,6 +16,8 @@ import wdsvid
 from tests.helpers import files_in, numbers, packed
 from tests.scenes import refusal, write_numbered, write_wav
 from wdsvid import stages
+from wdsvid.sources.layouts import find_inputs
+from wdsvid.sources.record import Options
 
 ROWS = [
     {"path": "clips/a.mp4", "caption": 'Café, "quoted"\nand more', "label": 3, "id": "007"},
@@ -364,3 +366,37 @@ def test_dotted_names_in_a_tar_are_separate_videos(root):
         (one["source"], one["caption"], len(one["video"]))
         for one in packed(root / "dots.tar", root / "out")
     ] == [("dots.tar/clip_1.5.mp4", "a", 50), ("dots.tar/clip_1.7.mp4", "é b", 3)]
+
+
+@pytest.mark.parametrize(
+    ("written", "name"),
+    [
+        ("v/250.mp4", "v/250.mp4"),
+        ("./v//250.mp4", "v/250.mp4"),
+        ("v/../v/250.mp4", "v/250.mp4"),
+        ("v\\250.mp4", "v/250.mp4"),
+        (" v/250.mp4", "v/250.mp4"),
+        ("v/250.MP4", "v/250.mp4"),
+        ("v/250", "v/250.mp4"),
+        ("{root}/v/250.mp4", "v/250.mp4"),
+        ("v/\0.mp4", None),
+        (None, None),
+    ],
+)
+def test_an_odd_row_among_hundreds_of_plain_ones(tmp_path, written, name):
+    (tmp_path / "v").mkdir()
+    rows = [{"path": f"v/{n}.mp4", "text": f"c{n}", "label": n, "end": n + 1} for n in range(400)]
+    for n, row in enumerate(rows):
+        (tmp_path / row["path"]).write_bytes(bytes(n + 1))
+    expected = [(row["path"], n + 1, f"c{n}", n, n + 1) for n, row in enumerate(rows)]
+    rows[250]["path"] = written and written.format(root=tmp_path)
+    (tmp_path / "m.jsonl").write_text("\n".join(map(json.dumps, rows)))
+
+    found = find_inputs(tmp_path / "m.jsonl", Options())
+    seen = [
+        (one.name, one.origin.size(), details.caption, details.label, one.span.end)
+        for one in found.records
+        for details in [one.read_details()]
+    ]
+    assert seen == (expected if name else expected[:250] + expected[251:])
+    assert [one.source for one in found.refusals] == ([] if name else ["m.jsonl, line 251"])

@@ -1,6 +1,7 @@
 """Reading one object's masks from image files, however they were saved."""
 
-from collections.abc import Collection, Mapping
+import hashlib
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
@@ -27,25 +28,31 @@ class MaskFiles:
     object's, so it may also be a plain black-and-white image.
     """
 
-    paths: Mapping[int, Path]
+    folder: Path
+    names: Mapping[int, str]  # By frame. As paths, they would take several times the memory.
     object_id: int | None = None
     exact: bool = False
     other_ids: frozenset[int] = frozenset()
 
     @property
     def frames(self) -> Collection[int]:
-        return self.paths.keys()
+        return self.names.keys()
 
     def stamps(self) -> object:
-        stamps = [(frame, stamp_or_blank(str(path))) for frame, path in sorted(self.paths.items())]
-        return stamps, self.object_id
+        digest = hashlib.sha256()
+        for frame, path in self._paths():
+            digest.update(ascii((frame, *stamp_or_blank(str(path)))).encode())
+        return digest.digest(), self.object_id
+
+    def _paths(self) -> Iterator[tuple[int, Path]]:
+        return ((frame, self.folder / self.names[frame]) for frame in sorted(self.names))
 
     def read(self, size: tuple[int, int], valid: frozenset[int]) -> dict[int, Mask]:
         """Return the masks that are not empty. In the `valid` frames the object should appear."""
         masks: dict[int, Mask] = {}
         stranger: Path | None = None
         reader, wanted = GreyPngReader(), self.object_id if self.exact else None
-        for frame, path in sorted(self.paths.items()):
+        for frame, path in self._paths():
             with about(f"mask {path}"):
                 values, is_grey = _read_values(path, size, wanted, reader)
                 if (found := bounds(values)) is None:

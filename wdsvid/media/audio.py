@@ -1,5 +1,6 @@
 """Tabulating an audio stream, and decoding any stretch of it."""
 
+from array import array
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
@@ -13,7 +14,13 @@ from numpy.typing import NDArray
 from wdsvid.errors import Error
 from wdsvid.media.container import GET_AGAIN, Input
 from wdsvid.media.packets import NotAddressable, locate, prefetch_packets, read_packets
-from wdsvid.media.streams import AUDIO_PACKET_ROW, AUDIO_SEEK_STEP, AudioCodec, AudioStream
+from wdsvid.media.streams import (
+    AUDIO_PACKET_ROW,
+    AUDIO_SEEK_STEP,
+    AudioCodec,
+    AudioStream,
+    rows_from,
+)
 from wdsvid.storage.ranges import Bytes
 
 # The codecs that are stored as they are, and the packets each needs to settle after a jump.
@@ -82,7 +89,7 @@ def scan_audio(opened: Input, data: Bytes, origin: Fraction) -> AudioStream | No
         raise NotAddressable
     codec = AudioCodec(name, extradata, context.sample_rate, context.layout.name)
 
-    rows: list[tuple[int, int, int, int]] = []
+    rows = array("q")
     priming = position = end = 0
     for packet, frames in listen(_open_decoder(codec), opened.packets(opened.audio)):
         rate = frames[0].sample_rate
@@ -91,8 +98,8 @@ def scan_audio(opened: Input, data: Bytes, origin: Fraction) -> AudioStream | No
             priming = priming_samples(packet)
             codec = AudioCodec(name, extradata, rate, frames[0].layout.name)
         if not rows or abs(stamp - position) > LARGEST_DRIFT * rate:
-            position = max(stamp, rows[-1][3]) if rows else stamp
-        rows.append((*locate(packet, data), position))
+            position = max(stamp, rows[-1]) if rows else stamp
+        rows.extend((*locate(packet, data), position))
         samples = sum(frame.samples for frame in frames)
         # The last packet's duration leaves out the encoder's padding.
         end = position + min(
@@ -101,7 +108,7 @@ def scan_audio(opened: Input, data: Bytes, origin: Fraction) -> AudioStream | No
         position += samples
     if not rows:
         return None
-    packets = np.array(rows, AUDIO_PACKET_ROW)
+    packets = rows_from(rows, AUDIO_PACKET_ROW)
     seek = tuple(packets["start"][::AUDIO_SEEK_STEP].tolist())
     return AudioStream(data, codec, priming, (seek[0] + priming, end), seek, packets)
 

@@ -8,6 +8,8 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Literal
 
+from av.video.reformatter import ColorRange
+
 from wdsvid.errors import Error, about
 from wdsvid.media.audio import scan_audio
 from wdsvid.media.container import open_input
@@ -136,5 +138,7 @@ def _rewritten(
 def _essence(data: Bytes) -> tuple[VideoCodec, list[int]]:
     """All that a decoder is given. Where this is equal, so are the frames."""
     with open_input(data) as opened:
-        codec = replace(describe_codec(opened.video.codec_context), reorder_depth=0)
+        codec = describe_codec(opened.video.codec_context)
+        # MP4 cannot leave the range unsaid, and one that is unsaid is taken as limited.
+        codec = replace(codec, reorder_depth=0, color_range=codec.color_range or ColorRange.MPEG)
         return codec, [zlib.crc32(bytes(packet)) for packet in opened.packets(opened.video)]

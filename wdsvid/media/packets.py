@@ -3,6 +3,7 @@
 import zlib
 from collections import deque
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import av
@@ -12,7 +13,7 @@ from wdsvid import watchdog
 from wdsvid.errors import Error
 from wdsvid.storage.ranges import Bytes
 
-_LARGEST_READ = 4 << 20
+_LARGEST_READ, _MOST_AT_ONCE = 4 << 20, 4096  # Bytes, and packets.
 _LARGEST_GAP = 256 << 10  # Reading through a smaller gap is cheaper than another request.
 
 
@@ -47,9 +48,12 @@ def _neighbours(rows: NDArray[Any]) -> Iterator[list[tuple[int, int, int]]]:
     """Group the packets' offsets, sizes and CRCs into runs that are each read at once."""
     group: list[tuple[int, int, int]] = []
     end = 0
-    for place in zip(*(rows[name].tolist() for name in ("offset", "size", "crc")), strict=True):
+    places = rows[["offset", "size", "crc"]]
+    pieces = (places[n : n + _MOST_AT_ONCE].tolist() for n in range(0, len(rows), _MOST_AT_ONCE))
+    for place in chain.from_iterable(pieces):
         offset, size, _ = place
-        if group and not (0 <= offset - end <= _LARGEST_GAP and end - group[0][0] < _LARGEST_READ):
+        is_full = len(group) == _MOST_AT_ONCE or (group and end - group[0][0] >= _LARGEST_READ)
+        if is_full or (group and not 0 <= offset - end <= _LARGEST_GAP):
             yield group
             group = []
         group.append(place)

@@ -87,7 +87,7 @@ def display_times(stamps: Sequence[int | None], default_step: int) -> list[int]:
         order = np.argsort(known, kind="stable")
         # AVI has no presentation times, and those that FFmpeg invents are in coding order.
         is_local = np.abs(order - np.arange(len(order))).max() <= _LONGEST_REORDERING
-        if is_local and len(set(known)) == len(known):
+        if is_local and np.diff(np.sort(known)).all():
             return sorted(known)
     steps = [None if a is None or b is None or b <= a else b - a for a, b in pairwise(stamps)]
     usual = median_low([step for step in steps if step] or [default_step])

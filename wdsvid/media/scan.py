@@ -1,5 +1,6 @@
 """Building the frame table of an MP4's video stream."""
 
+from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
@@ -23,6 +24,7 @@ from wdsvid.media.streams import (
     Picture,
     VideoCodec,
     VideoStream,
+    rows_from,
 )
 from wdsvid.storage.ranges import Bytes
 
@@ -34,9 +36,9 @@ STORABLE_CODECS = {"h264", "hevc", "av1", "vp9", "mpeg4", "mpeg2video", "mjpeg"}
 class _Packets:
     """What the demuxer says of each packet."""
 
-    places: list[tuple[int, int, int]] = field(default_factory=list)
+    rows: "array[int]" = field(default_factory=lambda: array("q"))
     stamps: list[int | None] = field(default_factory=list)
-    durations: list[int] = field(default_factory=list)
+    durations: "array[int]" = field(default_factory=lambda: array("q"))
     keyframes: set[int] = field(default_factory=set)
     hidden: set[int] = field(default_factory=set)  # By an edit list.
 
@@ -53,7 +55,7 @@ def scan_video(
         raise NotAddressable
     dependencies = Dependencies(codec)
     listed = _list_packets(opened, data, dependencies)
-    packets = np.array([(*place, 0) for place in listed.places], VIDEO_PACKET_ROW)
+    packets = rows_from(listed.rows, VIDEO_PACKET_ROW)
 
     def flagged_packets() -> Iterator["av.Packet[Any]"]:
         for number, packet in enumerate(read_packets(data, packets)):
@@ -62,7 +64,7 @@ def scan_video(
 
     all_closed = all(dependencies.closed[number] for number in listed.keyframes if number)
     decoder = open_decoder(codec)
-    shown: list[int] = []
+    shown = array("q")
     digests: dict[int, int] = {}
     for frame in play(decoder, flagged_packets()):
         if frame.pts is None:
@@ -74,10 +76,12 @@ def scan_video(
         shown.append(frame.pts)
     if not shown:
         raise Error("its edit list hides every frame. Export the video again.")
-    if len(set(shown)) < len(shown) or expected not in (None, list(digests.values())):
+    has_frame = np.zeros(len(packets), bool)
+    has_frame[np.asarray(shown)] = True
+    if has_frame.sum() < len(shown) or expected not in (None, list(digests.values())):
         raise NotAddressable
 
-    has_frame = np.isin(np.arange(len(packets)), [*shown, *listed.hidden])
+    has_frame[list(listed.hidden)] = True
     continued = np.append(~has_frame[1:], False)
     disposable = np.array(dependencies.disposable) & has_frame & ~continued
     packets["flags"] = DISPOSABLE * disposable + CONTINUED * continued
@@ -117,7 +121,7 @@ def _list_packets(opened: Input, data: Bytes, dependencies: Dependencies) -> _Pa
     for number, packet in enumerate(opened.packets(opened.video)):
         if packet.has_sidedata("new_extradata"):
             raise NotAddressable
-        listed.places.append(locate(packet, data))
+        listed.rows.extend((*locate(packet, data), 0))
         listed.stamps.append(packet.pts)
         listed.durations.append(packet.duration or 0)
         if packet.is_keyframe:

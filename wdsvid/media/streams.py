@@ -1,5 +1,6 @@
 """What is known about a stored stream: enough to decode any part without opening its container."""
 
+from array import array
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, NamedTuple, Protocol
@@ -35,6 +36,15 @@ class Rows(Protocol):
     def __len__(self) -> int: ...
 
     def __getitem__(self, rows: slice, /) -> NDArray[Any]: ...
+
+
+def rows_from(numbers: "array[int]", dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Tables are gathered as flat numbers, row by row, which take a fifth of a tuple's memory."""
+    names = dtype.names or ()
+    rows = np.empty(len(numbers) // len(names), dtype)
+    for column, name in enumerate(names):
+        rows[name] = numbers[column :: len(names)]
+    return rows
 
 
 def all_rows(table: Rows) -> NDArray[Any]:

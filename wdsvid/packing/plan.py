@@ -14,14 +14,14 @@ import numpy as np
 
 from wdsvid.packing.existing import Existing
 from wdsvid.packing.settings import Settings
-from wdsvid.sources.origins import MediaBytes, PackedSample
+from wdsvid.sources.origins import MediaBytes, MediaFile, PackedSample
 from wdsvid.sources.record import Found, Record, Refusal
 from wdsvid.storage.locations import is_url
 
 Job = list[Record]  # Those of one source, which is then read once.
 
 _SAMPLE_OVERHEAD = 6 << 10  # Tar headers and the small members.
-_BATCH = 64
+_BATCH = 128
 _CONCURRENT_LOOKUPS = 32
 
 
@@ -38,7 +38,10 @@ class _Spool:
             self._starts.append(self._count)
             self._offsets.append(self._file.tell())
             self._count += len(records)
-            pickle.dump([*map(tuple, records)], self._file, pickle.HIGHEST_PROTOCOL)
+            # Named tuples take several times as long to pickle as plain ones.
+            names, origins, *others = zip(*records, strict=True)
+            plain = [tuple(one) if type(one) is MediaFile else one for one in origins]
+            pickle.dump([names, plain, *others], self._file, pickle.HIGHEST_PROTOCOL)
 
     def __getitem__(self, number: int) -> Record:
         batch = bisect_right(self._starts, number) - 1
@@ -46,7 +49,9 @@ class _Spool:
 
     def _read(self, batch: int) -> list[Record]:
         self._file.seek(self._offsets[batch])
-        return [Record(*fields) for fields in pickle.load(self._file)]
+        names, plain, *others = pickle.load(self._file)
+        origins = (MediaFile(*one) if type(one) is tuple else one for one in plain)
+        return list(map(Record, names, origins, *others))
 
 
 class Plan:
@@ -59,10 +64,11 @@ class Plan:
         self._spool = _Spool(spool)
         self._digest = hashlib.sha256(json.dumps(settings.as_dict()).encode() + existing.digest)
         self._jobs: dict[bytes, int] = {}  # By a hash of the name.
-        self._seen: set[bytes] = set()
+        self._is_whole = bytearray()  # Whether each job has a record with no span.
+        self._spans: set[bytes] = set()
         self._job_of, self._sizes = array("q"), array("q")
-        for batch in _sized(_batches(found.records)):
-            self._spool.extend([record for record, size in batch if self._admits(record, size)])
+        for batch, sizes in _sized(_batches(found.records)):
+            self._spool.extend(self._admitted(batch, sizes))
         for refusal in self.refusals:
             existing.refused.pop(refusal.source, None)
 
@@ -77,7 +83,7 @@ class Plan:
         sizes = np.asarray(self._sizes, np.int64)[order].tolist()
         self._shard_starts = _divide(sizes, settings.shard_bytes)
         self.shards = range(existing.next_shard, existing.next_shard + len(self._shard_starts) - 1)
-        del self._jobs, self._seen
+        del self._jobs, self._spans
 
     def _is_new(self, record: Record) -> bool:
         self.existing.refused.pop(record.name, None)
@@ -88,24 +94,33 @@ class Plan:
         cause = f"the dataset already has another file of this name. {remedy}"
         return not self.existing.has_name(record) or self._refuse(record, cause)
 
-    def _admits(self, record: Record, size: int) -> bool:
-        if self.existing.shards and not self._is_new(record):
-            return False
-        name = record.name.encode("utf-8", "surrogatepass")
-        span = record.span.identity.encode() if record.span else b""
-        job = self._jobs.setdefault(hashlib.sha256(name).digest()[:12], len(self._jobs))
-        if (identity := b"%d%b" % (job, span)) in self._seen:
-            return self._refuse(record, "it is listed twice, but is packed once. List it once.")
-        self._seen.add(identity)
-        if job == len(self._sizes):
-            self._sizes.append(size)
-        elif isinstance(record.origin, PackedSample):  # Other spans share their file.
-            self._sizes[job] += size
-        self._sizes[job] += _SAMPLE_OVERHEAD
-        self._digest.update(b"%b\0%b\0%d\n" % (name, span, size))
-        self._job_of.append(job)
-        self.has_content |= size > 0
-        return True
+    def _admitted(self, batch: list[Record], sizes: list[int]) -> list[Record]:
+        admitted, lines = [], []
+        jobs, totals, is_whole = self._jobs, self._sizes, self._is_whole
+        for record, size in zip(batch, sizes, strict=True):
+            if self.existing.shards and not self._is_new(record):
+                continue
+            name = record.name.encode("utf-8", "surrogatepass")
+            span = record.span.identity.encode() if record.span else b""
+            job = jobs.setdefault(hashlib.sha256(name).digest()[:12], len(jobs))
+            if job == len(totals):
+                totals.append(size + _SAMPLE_OVERHEAD)
+                is_whole.append(not span)
+            elif b"%d%b" % (job, span) in self._spans if span else is_whole[job]:
+                self._refuse(record, "it is listed twice, but is packed once. List it once.")
+                continue
+            else:
+                shares_file = not isinstance(record.origin, PackedSample)
+                totals[job] += _SAMPLE_OVERHEAD + (0 if shares_file else size)
+                is_whole[job] |= not span
+            if span:
+                self._spans.add(b"%d%b" % (job, span))
+            self.has_content |= size > 0
+            self._job_of.append(job)
+            admitted.append(record)
+            lines.append(b"%b\0%b\0%d\n" % (name, span, size))
+        self._digest.update(b"".join(lines))
+        return admitted
 
     def _refuse(self, record: Record, cause: str) -> bool:
         self.refusals.append(Refusal(record.name, f"{record.title}: {cause}"))
@@ -144,12 +159,12 @@ def input_bytes(record: Record) -> int:
     )
 
 
-def _sized(batches: Iterable[list[Record]]) -> Iterator[list[tuple[Record, int]]]:
+def _sized(batches: Iterable[list[Record]]) -> Iterator[tuple[list[Record], list[int]]]:
     with ThreadPoolExecutor(_CONCURRENT_LOOKUPS) as pool:
         for batch in batches:
             is_remote = is_url(getattr(batch[0].origins[0], "location", ""))
             sizes = pool.map(input_bytes, batch) if is_remote else map(input_bytes, batch)
-            yield list(zip(batch, sizes, strict=True))
+            yield batch, list(sizes)
 
 
 def _divide(sizes: list[int], shard_bytes: int) -> list[int]:

@@ -17,9 +17,8 @@ from wdsvid.sources.record import Details, Found, Options, Record, Refusal
 from wdsvid.sources.text import (
     as_caption,
     as_list,
+    as_name,
     as_object,
-    as_path,
-    as_text,
     read_json,
     read_text,
 )
@@ -138,7 +137,8 @@ def _find_listed(path: Path) -> Found:
             with about(line):
                 if len(fields) != 3:
                     raise Error(f"it has {len(fields)} fields, not 3. Write `{_LINE_FORM}`.")
-                videos, captions, base = _resolve([as_path(field) for field in fields], path.parent)
+                listed = [Path(as_name(field, "a path")) for field in fields]
+                videos, captions, base = _resolve(listed, path.parent)
         except Error as error:
             found.refusals.append(Refusal(f"{path.name}, line {number}", str(error)))
             continue
@@ -201,7 +201,7 @@ def _add_dataset(found: Found, videos: Path, caption_files: list[Path], base: Pa
             try:
                 with about(file):
                     path = as_object(entry, f"entry {number}").get("path")
-                    name = as_path(as_text(path, f"the path of entry {number}")).name
+                    name = Path(as_name(path, f"the path of entry {number}")).name
                 entries.append((name, entry, file))
             except Error as error:
                 found.refusals.append(Refusal(f"{file.name}, entry {number}", str(error)))

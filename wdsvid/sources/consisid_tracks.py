@@ -48,7 +48,7 @@ def read_drafts(base: Path, stem: str) -> list[Draft]:
             # The folder is named after the object, which is not the person's id.
             draft.origins["masks"] = masks = folder / "tracking_mask_results" / str(objects[name])
             others = frozenset(objects.values()) - {objects[name]}
-            draft.masks = MaskFiles(_mask_paths(masks), objects[name], other_ids=others)
+            draft.masks = MaskFiles(masks, _mask_names(masks), objects[name], other_ids=others)
             draft.valid_frames = valid.get(name)
         elif draft.valid_frames:
             raise Error(
@@ -59,9 +59,9 @@ def read_drafts(base: Path, stem: str) -> list[Draft]:
     return drafts
 
 
-def _mask_paths(folder: Path) -> dict[int, Path]:
-    files = sorted(folder.iterdir()) if folder.is_dir() else []
-    return {int(match[1]): file for file in files if (match := _MASK_NAME.fullmatch(file.name))}
+def _mask_names(folder: Path) -> dict[int, str]:
+    names = sorted(file.name for file in folder.iterdir()) if folder.is_dir() else []
+    return {int(match[1]): name for name in names if (match := _MASK_NAME.fullmatch(name))}
 
 
 def _as_frames(value: Any, what: str) -> list[int]:

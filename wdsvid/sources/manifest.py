@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache, partial
+from itertools import islice, repeat
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from wdsvid.sources.names import (
     SOUND_SUFFIXES,
     VIDEO_SUFFIXES,
     Finder,
+    are_clean_videos,
     cleaned,
     is_sound_name,
     is_video_name,
@@ -30,6 +32,7 @@ from wdsvid.storage.locations import is_url
 from wdsvid.storage.paths import listing, path_of
 
 _USUAL_FOLDERS = ("videos", "video")
+_BATCH = 128
 
 
 def recognises(path: Path, options: Options) -> bool:
@@ -74,7 +77,12 @@ class _Reader:
         self._is_first = True
 
     def __iter__(self) -> Iterator[Record]:
-        for row in self._rows():
+        rows = self._rows()
+        while batch := list(islice(rows, 1 if self._is_first else _BATCH)):
+            yield from self._plain_records(batch) or self._one_by_one(batch)
+
+    def _one_by_one(self, rows: list[Row]) -> Iterator[Record]:
+        for row in rows:
             try:
                 yield from self._records(row)
             except (UsageError, UnavailableError):
@@ -103,6 +111,29 @@ class _Reader:
                     if isinstance(label, list):
                         return True
         return False
+
+    def _plain_records(self, rows: list[Row]) -> list[Record] | None:
+        """Work a column at a time, which is quicker, if each row just names a local video."""
+        _, headers, table = zip(*rows, strict=True)
+        header = headers[0]
+        if self._is_first or is_url(self._finder.root) or headers.count(header) < len(rows):
+            return None
+        try:
+            roles, folder = self._roles(header), self._below_root("", self._videos)
+            names = [cells[roles["path"]] for cells in table]
+            if "audio" in roles or "timestamp" in roles or not are_clean_videos(names):
+                return None
+            names = [folder + name for name in names]
+            locations = [f"{self._finder.root}/{name}" for name in names]
+            sizes = [status.st_size for status in map(os.stat, locations)]
+            files = map(MediaFile, locations, repeat(None), repeat(""), sizes)
+            has_lists = "label" in roles and self._has_label_lists
+            details = [partial(columns.details_of, header, one, roles, has_lists) for one in table]
+            has_spans = "end" in roles or "end_frame" in roles
+            spans = map(columns.span_of, table, repeat(roles)) if has_spans else repeat(None)
+            return list(map(Record, names, files, details, spans))
+        except (Error, OSError, TypeError, ValueError):
+            return None  # Going through them one by one shows what is wrong.
 
     def _records(self, row: Row) -> Iterator[Record]:
         if isinstance(cells := row.cells, Error):

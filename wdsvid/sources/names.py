@@ -1,7 +1,10 @@
 """What file names say, and finding a file that is named loosely."""
 
 import posixpath
+import re
+from collections.abc import Sequence
 from functools import lru_cache
+from itertools import repeat
 from pathlib import Path
 from unicodedata import normalize
 
@@ -14,6 +17,8 @@ VIDEO_SUFFIXES = (
     *(".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".ts", ".vob", ".webm", ".wmv"),
 )
 SOUND_SUFFIXES = (".wav", ".flac", ".m4a", ".mp3", ".aac", ".ogg", ".opus", ".aiff", ".aif")
+
+_UNCLEAN = re.compile(r"[\\\0]|/[/.\s]")
 
 
 def is_video_name(name: str) -> bool:
@@ -38,6 +43,12 @@ def cleaned(written: str) -> str:
     if "\0" in written or not written:
         raise Error(f"the path {written!r} is not a possible file name. Correct it.")
     return written if is_url(written) else posixpath.normpath(written.replace("\\", "/"))
+
+
+def are_clean_videos(names: Sequence[str]) -> bool:
+    """Only if all are relative paths of videos that `cleaned` would leave as they are."""
+    is_clean = not _UNCLEAN.search("/" + "/".join(names))
+    return is_clean and all(map(str.endswith, names, repeat(VIDEO_SUFFIXES)))
 
 
 def joined(root: str, name: str) -> str:

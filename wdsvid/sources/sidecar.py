@@ -14,8 +14,8 @@ from wdsvid.sources.text import (
     as_integer,
     as_label,
     as_list,
+    as_name,
     as_object,
-    as_path,
     as_text,
     pop_key,
     read_json,
@@ -71,13 +71,12 @@ def _draft(entry: Any, what: str, folder: Path, origin: object) -> Draft:
     if fields["control_frame"] is not None:
         draft.control_frame = as_integer(fields["control_frame"], f"{what}.control_frame")
     if fields["masks"] not in (None, {}):
-        paths = {
-            as_integer(frame, f"a key of {what}.masks"): folder
-            / as_path(as_text(name, f"{what}.masks[{frame}]"))
+        names = {
+            as_integer(frame, f"a key of {what}.masks"): as_name(name, f"{what}.masks[{frame}]")
             for frame, name in as_object(fields["masks"], f"{what}.masks").items()
         }
         mask_id = _mask_id(fields["mask_id"], f"{what}.mask_id")
-        draft.masks = MaskFiles(paths, mask_id, exact=mask_id is not None)
+        draft.masks = MaskFiles(folder, names, mask_id, exact=mask_id is not None)
     return draft
 
 

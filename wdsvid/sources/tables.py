@@ -106,7 +106,7 @@ def _delimited_rows(
         header = header[:-1]
     width = len(header)
     for place, cells in rows:
-        if any(cells[width:]):
+        if len(cells) > width and any(cells[width:]):
             remedy = f"Quote the text that has {found[1]!r}."
             yield Row(place, header, Error(f"it has {len(cells)} cells, not {width}. {remedy}"))
         elif any(cells) and (cells[0] != header[0] or tuple(cells) != header):

@@ -11,7 +11,7 @@ from contextlib import suppress
 from datetime import date, time, timedelta
 from decimal import Decimal
 from fractions import Fraction
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path, PurePath
 from typing import Any
 from uuid import UUID
@@ -19,7 +19,7 @@ from uuid import UUID
 from wdsvid.annotations.drafts import Detection
 from wdsvid.errors import Error, about
 from wdsvid.shards.sample import Label, Span
-from wdsvid.storage.paths import read_file, reading
+from wdsvid.storage.paths import Stamp, read_file, reading, stamp_of
 
 _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
@@ -36,7 +36,7 @@ DEEPEST_NESTING = 100
 _CLOCK = re.compile(
     r"(?:(?:(\d+) days?, )?(?:(\d+):)?(\d+):)?((?:\d+[.,]?\d*|\.\d+)(?:[eE][+-]?\d\d?)?)\s*s?"
 )
-_CHUNK = 1 << 20
+_CHUNK = 64 << 10
 _WHOLE_NUMBER = re.compile(r"\s*[+-]?\d{1,15}(\.0*)?\s*")
 _NOT_TEXT = "it is not text in a known encoding. Save it as UTF-8."
 
@@ -64,16 +64,20 @@ def read_text(path: Path) -> str:
 def read_lines(path: Path) -> Generator[str, None, None]:
     """As `read_text`, but a line at a time, and so without its limit."""
     with about(path), reading(path), path.open("rb") as file:
+        yield from io.TextIOWrapper(file, _encoding_of(path, stamp_of(str(path))))
+
+
+@lru_cache(maxsize=8)
+def _encoding_of(path: Path, _: Stamp) -> str:
+    """Only the whole file settles it, and a manifest is opened several times."""
+    with path.open("rb") as file:
         for encoding in _encodings(file.read(4)):
             file.seek(0)
             pieces = codecs.iterdecode(iter(partial(file.read, _CHUNK), b""), encoding)
             with suppress(UnicodeError):
                 if not any("\0" in piece for piece in pieces):
-                    break
-        else:
-            raise Error(_NOT_TEXT)
-        file.seek(0)
-        yield from io.TextIOWrapper(file, encoding)
+                    return encoding
+    raise Error(_NOT_TEXT)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -224,7 +228,8 @@ def as_detection(frame: int, corners: Sequence[Any], confidence: Any, what: str)
     return frame, (x1, y1, x2, y2), score
 
 
-def as_path(text: str) -> Path:
-    if "\0" in text:
-        raise wrong("a path", text, "a possible file name")
-    return Path(text.strip().replace("\\", "/"))
+def as_name(value: Any, what: str) -> str:
+    """A path, with forward slashes."""
+    if "\0" in as_text(value, what):
+        raise wrong(what, value, "a possible file name")
+    return str(value).strip().replace("\\", "/")
