@@ -83,6 +83,8 @@ def compare(source: Source, clip: Clip, rounds: int, report: Report) -> None:
     report.ratio("torchcodec", "wdsvid", 1.5)
     report.ratio("decord", "wdsvid", 2 if clip is GENERATION else 1.5)
     report.ratio("SPDL", "wdsvid")
+    report.ratio("torchcodec", "needed packets")
+    report.ratio("decord", "needed packets")
     report.ratio("wdsvid", "needed packets", highest=1.3 if clip is GENERATION else np.inf)
 
 
@@ -117,14 +119,16 @@ def audio_visual(source: Source, rounds: int, report: Report) -> None:
                 indices
             )
 
-    clips = Clip(16, 1, 0, 0).spread_over(source, 4)
+    clips = Clip(16, 1, 0, 0).spread_over(source, 4 if source.height > 256 else 8)
     (sound, frames), (their_sound, their_frames) = with_wdsvid(clips[1]), with_decord(clips[1])
     a, b = torch.cat(sound, 1)[0], torch.cat(list(their_sound), 1)[0]
     if psnr(frames, their_frames) < LOWEST_PEER_PSNR or abs(len(a) - len(b)) > 32:
         raise RuntimeError(f"{source.name}: AVReader gives another clip")
-    times = timed({"wdsvid": with_wdsvid, "AVReader": with_decord}, clips * rounds)
+    contenders = {"wdsvid": with_wdsvid, "AVReader": with_decord}
+    times = timed(contenders | {"needed packets": needed_packets(source)}, clips * rounds)
     report.section(f"{source.name}, 16 frames with sound", "CPU ms a clip", times)
     report.ratio("AVReader", "wdsvid", 3)
+    report.ratio("AVReader", "needed packets")
 
 
 def run(data: Path, work: Path, rounds: int, report: Report) -> None:

@@ -48,17 +48,23 @@ def prepare_sources(data: Path, work: Path) -> list[Source]:
 
 
 def talking_heads(data: Path, work: Path) -> list[Source]:
-    """The talking head as it is, and at 256x256, as lip-sync models are trained."""
+    """At 256x256, as lip-sync models are trained; that repeated to a minute; and as it is."""
     original, small = data / "footage/talk_1080p_hevc.mp4", work / "face/face.mp4"
-    if not small.exists():
-        small.parent.mkdir(parents=True)
+    if not (minute := small.with_stem("minute")).exists():
+        small.parent.mkdir(parents=True, exist_ok=True)
         video = wdsvid.Video(original)
-        faces = (
+        faces = [
             np.asarray(Image.fromarray(frame[200:1224, 28:1052]).resize((256, 256)))
             for frame in video
-        )
-        write_mp4(small, faces, (256, 256), 25, video.audio(44100)[0], 44100)
-    named = {"Talking head, 256x256": small, "Talking head, 1080p HEVC": original}
+        ]
+        for path, repeats in ((small, 1), (minute, 6)):
+            sound = np.tile(video.audio(44100)[0], repeats)
+            write_mp4(path, faces * repeats, (256, 256), 25, sound, 44100)
+    named = {
+        "Talking head, 256x256": small,
+        "Talking head, 256x256, a minute": minute,
+        "Talking head, 1080p HEVC": original,
+    }
     return [
         _packed(name, path, path, work / f"{path.stem}-shards", "") for name, path in named.items()
     ]

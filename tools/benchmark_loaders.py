@@ -22,12 +22,18 @@ from torch.utils.data import DataLoader, get_worker_info
 import wdsvid
 from tools.benchmark_inputs import Source
 from tools.benchmark_peers import GENERATION as CLIP
-from tools.benchmark_peers import crop_and_resize, decord_frames, open_torchcodec, torchcodec_ways
+from tools.benchmark_peers import (
+    crop_and_resize,
+    decord_frames,
+    needed_packets,
+    open_torchcodec,
+    torchcodec_ways,
+)
 from wdsvid import stages
 from wdsvid.stages.faces import face_squares
 
 FACE, CLIPS = 480, 4
-Maker = Callable[[int], Iterable[dict]]  # From a number of samples, a multiple of CLIPS.
+Maker = Callable[[int], Iterable[dict]]  # From a number of samples, which is even.
 
 cv2.setNumThreads(0)
 
@@ -65,6 +71,22 @@ def ours(source: Source, dtype: torch.dtype, **options: object) -> Maker:
         return wdsvid.Loader(
             source.shards, pipeline, epoch_size=samples, **{"num_workers": 2} | options
         )
+
+    return make
+
+
+def bare_decoding(source: Source) -> Maker:
+    """The ceiling for any loader: its workers only decode the needed packets, and send nothing."""
+    decode = needed_packets(source)
+
+    def make(samples: int) -> Iterable[dict]:
+        turns = Turns(source)
+
+        def load(_: int) -> dict:
+            decode(next(turns))
+            return {}
+
+        return DataLoader(range(samples), batch_size=None, num_workers=2, collate_fn=load)
 
     return make
 

@@ -3,19 +3,13 @@
 from pathlib import Path
 
 import numpy as np
-import psutil
 import torch
 
 import wdsvid
 from tools.benchmark_inputs import prepare_sources, talking_heads, transcoded
-from tools.measuring import Report
+from tools.measuring import Report, note_memory
 
 CLIPS = 2000
-
-
-def note_memory(sample: dict) -> dict:
-    process = psutil.Process()
-    return {"megabytes": process.memory_info().rss / 1e6, "files": process.num_fds(), **sample}
 
 
 def run(data: Path, work: Path, rounds: int, report: Report) -> None:

@@ -5,6 +5,7 @@ import sys
 import tempfile
 from collections import deque
 from pathlib import Path
+from statistics import median
 
 import av
 from PIL import Image
@@ -26,6 +27,18 @@ from wdsvid.sources.record import Options
 settings = Settings(10**9, True, 0, Fraction(25), None)
 plan = Plan(find_inputs(sys.argv[1], Options()), settings, Existing(), tempfile.TemporaryFile())
 assert plan.records == int(sys.argv[2]) and not plan.refusals
+"""
+READING = """
+import csv, itertools, os
+os.chdir(os.path.dirname(sys.argv[1]))
+for row in itertools.islice(csv.reader(open(sys.argv[1])), 1, None):
+    os.stat(row[0])
+"""
+DECODING = """
+import av, collections
+container = av.open(sys.argv[1])
+container.streams.video[0].thread_count = 1
+collections.deque(container.decode(), maxlen=0)
 """
 PACKING = "import wdsvid; wdsvid.pack(sys.argv[1], sys.argv[2], strict=True, quiet=True)"
 PEAK = """
@@ -82,21 +95,37 @@ def remuxed(video: Path, path: Path) -> Path:
     return path
 
 
-def write_manifest(folder: Path) -> Path:
-    """Every row's file exists, and its caption is as long as OpenVid's."""
-    if not (path := folder / "rows.csv").exists():
+def write_manifest(folder: Path, words: int) -> Path:
+    """Every row's file exists."""
+    if not folder.exists():
         (folder / "0").mkdir(parents=True)
         for number in range(1000):
             (folder / f"0/{number}.mp4").write_bytes(bytes(100))
             if number:
                 (folder / str(number)).symlink_to("0")
+    if not (path := folder / f"{words}-words.csv").exists():
         with path.open("w") as file:
             file.write("video,caption,score,frames,fps\n")
             file.writelines(
-                f'{n // 1000}/{n % 1000}.mp4,"{n}, {"word " * 120}",5.1,{n},25\n'
+                f'{n // 1000}/{n % 1000}.mp4,"{n}, {"word " * words}",5.1,{n},25\n'
                 for n in range(ROWS)
             )
     return path
+
+
+def planning(manifest: Path, rounds: int, report: Report) -> None:
+    peaks: list[float] = []
+    contenders = {
+        "plan": lambda _: seconds_of(
+            lambda: peaks.append(peak_megabytes(PLANNING, manifest, ROWS))
+        ),
+        "csv and stat alone": lambda _: seconds_of(lambda: peak_megabytes(READING, manifest)),
+    }
+    times = take_turns(contenders, range(min(rounds, 3)))
+    report.section(f"A million rows, {manifest.stem}", "seconds", times)
+    report.ratio("plan", "csv and stat alone")
+    report.value(f"seconds to plan {manifest.stem}", median(times["plan"]), highest=30)
+    report.value(f"MB to plan {manifest.stem}", max(peaks), highest=1000)
 
 
 def run(data: Path, work: Path, rounds: int, report: Report) -> None:
@@ -122,21 +151,18 @@ def run(data: Path, work: Path, rounds: int, report: Report) -> None:
     report.section("Packing by workers", "seconds", take_turns(contenders, range(rounds)))
     report.ratio("one", "two", 1.7)
 
-    print("\nStarting up, planning a million rows, and the memory of packing")
+    for words in (15, 120):  # About as in Panda-70M's captions, and in OpenVid's.
+        planning(write_manifest(work / "manifest", words), rounds, report)
+
+    print("\nStarting up, and the memory of packing")
     command = [sys.executable, "-m", "wdsvid", "--help"]
     starts = [seconds_of(lambda: subprocess.run(command, capture_output=True)) for _ in range(5)]
     report.value("seconds for --help", sorted(starts)[2], highest=0.3)
-    manifest, peaks = write_manifest(work / "manifest"), []
-    report.value(
-        "seconds to plan",
-        seconds_of(lambda: peaks.append(peak_megabytes(PLANNING, manifest, ROWS))),
-        highest=30,
-    )
-    report.value("MB to plan", peaks[0], highest=1000)
     for minutes in (1, 10):
         folder = Path(str(long_video(data, work, minutes)).removesuffix("-shards"))
         with tempfile.TemporaryDirectory() as scratch:
             (alone := Path(scratch, "long.mp4")).symlink_to(folder / "long.mp4")
+            report.value(f"MB to decode {minutes} minutes", peak_megabytes(DECODING, alone))
             for name, source in (("alone", alone), ("with annotations", folder)):
                 report.value(
                     f"MB for {minutes} minutes {name}",

@@ -79,14 +79,15 @@ def reference(source: Source, clip: Clip, indices: list[int]) -> torch.Tensor:
 def needed_packets(source: Source) -> Callable[[list[int]], None]:
     """The floor: packets already in memory, unwanted non-reference ones skipped, no pixels out."""
     with av.open(str(source.video)) as container:
-        extradata = container.streams.video[0].codec_context.extradata
+        context = container.streams.video[0].codec_context
+        codec, extradata = context.name, context.extradata
         packets = [packet for packet in container.demux(video=0) if packet.size]
     shown_in = sorted(range(len(packets)), key=lambda number: packets[number].pts)
 
     def read(indices: list[int]) -> None:
         wanted = {shown_in[index] for index in indices}
         first = max(n for n in range(min(wanted) + 1) if packets[n].is_keyframe)
-        decoder = av.CodecContext.create("h264", "r")
+        decoder = av.CodecContext.create(codec, "r")
         decoder.extradata, decoder.thread_count = extradata, 1
         decoded = set()
         for number in range(first, max(wanted) + 1):

@@ -1,5 +1,6 @@
 """Samples per second as a training loop receives them, against two other loaders."""
 
+import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,17 +14,28 @@ from tools.benchmark_loaders import CLIPS, Maker
 from tools.benchmark_peers import GENERATION, reference
 from tools.measuring import Report, psnr, seconds_of, take_turns
 
-SECONDS_A_TURN = 4
+SECONDS_A_TURN, WARMING_SAMPLES = 4, 8
 LOWEST_PSNR, LOWEST_OTHER_PSNR, LOWEST_MASK_AGREEMENT = 40, 28, 0.99
 
 
-def rate_of(make: Maker, consume: Callable = lambda batches: deque(batches, maxlen=0)) -> Callable:
-    """An epoch of several seconds, with the start of its workers."""
-    samples = CLIPS
-    while (seconds := seconds_of(lambda n=samples: consume(make(n)))) < SECONDS_A_TURN / 2:
-        samples *= 3
-    samples = CLIPS * max(1, round(samples * SECONDS_A_TURN / seconds / CLIPS))
-    return lambda _: samples / seconds_of(lambda: consume(make(samples)))
+def rate_of(make: Maker, step: Callable[[], None] = lambda: None) -> Callable[[int], float]:
+    """Samples a second, as in a long epoch: timing starts once the workers have their memory."""
+
+    def rate(untimed: int, timed: int) -> float:
+        arrivals = []
+        for _ in make(untimed + timed):
+            step()
+            arrivals.append(time.perf_counter())
+        return timed / (arrivals[-1] - arrivals[untimed - 1])
+
+    def lasting(seconds: float, guess: float) -> int:
+        return CLIPS * max(1, round(guess * seconds / CLIPS))
+
+    guess = rate(2, CLIPS)
+    untimed = WARMING_SAMPLES if guess > 1.2 else 2  # Slower loaders would gain nothing by more.
+    if guess > CLIPS / SECONDS_A_TURN * 3:
+        guess = rate(untimed, lasting(1, guess))
+    return lambda _: rate(untimed, lasting(SECONDS_A_TURN, guess))
 
 
 def first_clip(make: Maker) -> dict:
@@ -82,11 +94,16 @@ def run(data: Path, work: Path, rounds: int, report: Report) -> None:
         remarks = qualities(source, tuned, makers)
         remarks["expert"] += f"; {way}"
         remarks["expert, transcoded"] += f"; {tuned_way}"
+        makers["needed packets"] = loaders.bare_decoding(source)
+        makers["needed packets, transcoded"] = loaders.bare_decoding(tuned)
         rates = take_turns({name: rate_of(make) for name, make in makers.items()}, range(rounds))
         report.section(f"{source.name}, whole loaders", "samples a second", rates, remarks)
         report.ratio("wdsvid float32", "research loader", 6)
         report.ratio("wdsvid float32, transcoded", "research loader", 12)
         report.ratio("wdsvid uint8", "expert", 2.5)
         report.ratio("wdsvid uint8, transcoded", "expert", 6)
+        report.ratio("needed packets", "research loader")
+        report.ratio("needed packets, transcoded", "research loader")
+        report.ratio("needed packets", "expert")
         report.ratio("expert, transcoded", "expert")
         report.ratio("wdsvid uint8, transcoded", "expert, transcoded")

@@ -10,10 +10,9 @@ import time
 from pathlib import Path
 
 import numpy as np
-import psutil
 
 import wdsvid
-from tools.measuring import Report
+from tools.measuring import Report, note_memory
 from wdsvid import stages
 from wdsvid.media.encode import write_mp4
 
@@ -38,10 +37,6 @@ def write_dataset(work: Path, shards: int) -> Path:
                 work / f"one/shard-000000.{suffix}"
             )
     return work / "all"
-
-
-def note_memory(sample: dict) -> dict:
-    return {**sample, "megabytes": psutil.Process().memory_info().rss / 1e6}
 
 
 def measure(

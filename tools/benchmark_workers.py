@@ -1,10 +1,11 @@
 """What the loader adds to bare decoding, and how it scales with workers, samples and length."""
 
-import resource
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from itertools import islice
 from pathlib import Path
+from statistics import fmean
 
 import psutil
 import torch
@@ -13,50 +14,53 @@ import wdsvid
 from tools import benchmark_loaders as loaders
 from tools.benchmark_inputs import Source, prepare_sources, transcoded
 from tools.benchmark_peers import GENERATION, needed_packets
-from tools.benchmark_pipelines import rate_of
+from tools.benchmark_pipelines import WARMING_SAMPLES, rate_of
 from tools.benchmark_remote import long_video
-from tools.measuring import Report, take_turns
+from tools.measuring import Report, cpu_milliseconds, note_memory, take_turns
 from wdsvid import stages
 
 STEP_SECONDS = 0.1
 
 
 def cpu_seconds() -> float:
-    """Of this process and its ended workers."""
-    usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-    return sum(usage.ru_utime + usage.ru_stime for usage in usages)
+    """Of this process and its workers, living or ended."""
+    me = psutil.Process()
+    return sum(sum(one.cpu_times()[:4]) for one in (me, *me.children()))
 
 
 def overhead(source: Source, rounds: int, report: Report) -> None:
-    clips = GENERATION.spread_over(source, loaders.CLIPS) * 2
-    bare, make = needed_packets(source), loaders.ours(source, torch.uint8, num_workers=1)
+    clips = GENERATION.spread_over(source, loaders.CLIPS)
+    bare = cpu_milliseconds(needed_packets(source))
+    # The epoch outlasts the trials, so that its worker is alive at each reading.
+    batches = iter(loaders.ours(source, torch.uint8, num_workers=1)(1000))
 
-    def cost(work: Callable[[], Iterable]) -> Callable:
-        def measure(_: int) -> float:
-            started = cpu_seconds()
-            deque(work(), maxlen=0)
-            return 1000 * (cpu_seconds() - started) / len(clips)
+    def settled() -> float:
+        """The worker sleeps once it is ahead, and then each batch taken is one batch made."""
+        before, now = -1.0, cpu_seconds()
+        while now - before > 0.02:
+            time.sleep(0.15)
+            before, now = now, cpu_seconds()
+        return now
 
-        return measure
+    def loader(_: int) -> float:
+        started = settled()
+        deque(islice(batches, len(clips)), maxlen=0)
+        return 1000 * (settled() - started) / len(clips)
 
-    contenders = {
-        "loader": cost(lambda: make(len(clips))),
-        "needed packets": cost(lambda: map(bare, clips)),
-    }
-    report.section(
-        f"{source.name}, overhead",
-        "CPU ms a sample in all processes",
-        take_turns(contenders, range(rounds)),
-    )
+    deque(islice(batches, WARMING_SAMPLES), maxlen=0)
+    settled()
+    contenders = {"loader": loader, "needed packets": lambda _: fmean(map(bare, clips))}
+    times = take_turns(contenders, range(2 * rounds))
+    batches.close()
+    report.section(f"{source.name}, overhead", "CPU ms a sample in all processes", times)
     report.ratio("loader", "needed packets", highest=1.35)
 
 
-def busy(batches: Iterable) -> None:
+def busy() -> None:
     """A step that is bound by Python, as when it launches many small kernels."""
-    for _ in batches:
-        until = time.thread_time() + STEP_SECONDS
-        while time.thread_time() < until:
-            sum(range(2000))
+    until = time.thread_time() + STEP_SECONDS
+    while time.thread_time() < until:
+        sum(range(2000))
 
 
 def kinds(source: Source, rounds: int, report: Report) -> None:
@@ -78,10 +82,6 @@ def kinds(source: Source, rounds: int, report: Report) -> None:
     report.ratio("2 threads, busy loop", "2 processes, busy loop")
 
 
-def note_memory(sample: dict) -> dict:
-    return {**sample, "megabytes": psutil.Process().memory_info().rss / 1e6}
-
-
 def growth(data: Path, work: Path, rounds: int, report: Report) -> None:
     short, long = long_video(data, work, 1), long_video(data, work, 10)
     pipeline = [stages.PickTrack(), stages.SampleClip(49), stages.Decode(), note_memory]
@@ -91,10 +91,8 @@ def growth(data: Path, work: Path, rounds: int, report: Report) -> None:
         dataset = wdsvid.Dataset(shards)
 
         def measure(seed: int) -> float:
-            started, loader = (
-                cpu_seconds(),
-                wdsvid.Loader(dataset, pipeline, epoch_size=60, seed=seed, num_workers=1),
-            )
+            started = cpu_seconds()
+            loader = wdsvid.Loader(dataset, pipeline, epoch_size=60, seed=seed, num_workers=1)
             megabytes.setdefault(name, []).append(
                 max(float(batch["megabytes"]) for batch in loader)
             )
@@ -120,9 +118,9 @@ def growth(data: Path, work: Path, rounds: int, report: Report) -> None:
 
 
 def run(data: Path, work: Path, rounds: int, report: Report) -> None:
+    growth(data, work, rounds, report)  # First, while there is little for workers to inherit.
     sources = prepare_sources(data, work)
     for source in sources[1:]:
         overhead(source, rounds, report)
     for source in (sources[1], transcoded(sources[1])):
         kinds(source, rounds, report)
-    growth(data, work, rounds, report)

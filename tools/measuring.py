@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import psutil
 import torch
 
 Samples = dict[str, list[float]]
@@ -36,6 +37,12 @@ def seconds_of(work: Callable[[], object]) -> float:
     started = time.perf_counter()
     work()
     return time.perf_counter() - started
+
+
+def note_memory(sample: dict) -> dict:
+    """A stage that adds its worker's resident memory and open files."""
+    process = psutil.Process()
+    return {**sample, "megabytes": process.memory_info().rss / 1e6, "files": process.num_fds()}
 
 
 def psnr(a: torch.Tensor, b: torch.Tensor) -> float:
