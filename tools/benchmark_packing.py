@@ -115,10 +115,12 @@ def write_manifest(folder: Path, words: int) -> Path:
 
 def planning(manifest: Path, rounds: int, report: Report) -> None:
     peaks: list[float] = []
+
+    def plan() -> None:
+        peaks.append(peak_megabytes(PLANNING, manifest, ROWS))
+
     contenders = {
-        "plan": lambda _: seconds_of(
-            lambda: peaks.append(peak_megabytes(PLANNING, manifest, ROWS))
-        ),
+        "plan": lambda _: seconds_of(plan),
         "csv and stat alone": lambda _: seconds_of(lambda: peak_megabytes(READING, manifest)),
     }
     times = take_turns(contenders, range(min(rounds, 3)))
