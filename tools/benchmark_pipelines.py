@@ -1,7 +1,6 @@
 """Samples per second as a training loop receives them, against two other loaders."""
 
 import time
-from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -12,30 +11,33 @@ from tools import benchmark_loaders as loaders
 from tools.benchmark_inputs import Source, prepare_sources, transcoded
 from tools.benchmark_loaders import CLIPS, Maker
 from tools.benchmark_peers import GENERATION, reference
-from tools.measuring import Report, psnr, seconds_of, take_turns
+from tools.measuring import Report, psnr, take_turns
 
-SECONDS_A_TURN, WARMING_SAMPLES = 4, 8
+SECONDS_A_TURN, WARMING_SAMPLES, LONG_EPOCH = 4, 8, 2000
 LOWEST_PSNR, LOWEST_OTHER_PSNR, LOWEST_MASK_AGREEMENT = 40, 28, 0.99
 
 
-def rate_of(make: Maker, step: Callable[[], None] = lambda: None) -> Callable[[int], float]:
-    """Samples a second, as in a long epoch: timing starts once the workers have their memory."""
+def rate_of(
+    make: Maker, step: Callable[[], None] = lambda: None, untimed: int = WARMING_SAMPLES
+) -> Callable[[int], float]:
+    """Samples a second in the middle of a long epoch.
 
-    def rate(untimed: int, timed: int) -> float:
-        arrivals = []
-        for _ in make(untimed + timed):
+    Workers have their memory by then, and work ahead as much at the end as at the start.
+    """
+
+    def rate(_: int) -> float:
+        started = 0.0
+        for timed, _batch in enumerate(make(LONG_EPOCH), 1 - untimed):
             step()
-            arrivals.append(time.perf_counter())
-        return timed / (arrivals[-1] - arrivals[untimed - 1])
+            if not timed:
+                started = time.perf_counter()
+            elif timed > 0 and not timed % CLIPS:
+                seconds = time.perf_counter() - started
+                if seconds >= SECONDS_A_TURN:
+                    return timed / seconds
+        raise RuntimeError("the epoch ended before its turn did")
 
-    def lasting(seconds: float, guess: float) -> int:
-        return CLIPS * max(1, round(guess * seconds / CLIPS))
-
-    guess = rate(2, CLIPS)
-    untimed = WARMING_SAMPLES if guess > 1.2 else 2  # Slower loaders would gain nothing by more.
-    if guess > CLIPS / SECONDS_A_TURN * 3:
-        guess = rate(untimed, lasting(1, guess))
-    return lambda _: rate(untimed, lasting(SECONDS_A_TURN, guess))
+    return rate
 
 
 def first_clip(make: Maker) -> dict:
@@ -67,14 +69,8 @@ def qualities(source: Source, tuned: Source, makers: dict[str, Maker]) -> dict[s
 
 def best_expert(source: Source) -> tuple[str, Maker]:
     ways = loaders.experts(source)
-    heats = take_turns(
-        {
-            name: lambda _, m=make: seconds_of(lambda: deque(m(CLIPS), 0))
-            for name, make in ways.items()
-        },
-        range(2),
-    )
-    return min(ways.items(), key=lambda item: min(heats[item[0]]))
+    heats = take_turns({name: rate_of(make, untimed=2) for name, make in ways.items()}, range(2))
+    return max(ways.items(), key=lambda item: sum(heats[item[0]]))
 
 
 def run(data: Path, work: Path, rounds: int, report: Report) -> None:

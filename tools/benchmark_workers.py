@@ -14,7 +14,7 @@ import wdsvid
 from tools import benchmark_loaders as loaders
 from tools.benchmark_inputs import Source, prepare_sources, transcoded
 from tools.benchmark_peers import GENERATION, needed_packets
-from tools.benchmark_pipelines import WARMING_SAMPLES, rate_of
+from tools.benchmark_pipelines import LONG_EPOCH, WARMING_SAMPLES, rate_of
 from tools.benchmark_remote import long_video
 from tools.measuring import Report, cpu_milliseconds, note_memory, take_turns
 from wdsvid import stages
@@ -32,7 +32,7 @@ def overhead(source: Source, rounds: int, report: Report) -> None:
     clips = GENERATION.spread_over(source, loaders.CLIPS)
     bare = cpu_milliseconds(needed_packets(source))
     # The epoch outlasts the trials, so that its worker is alive at each reading.
-    batches = iter(loaders.ours(source, torch.uint8, num_workers=1)(1000))
+    batches = iter(loaders.ours(source, torch.uint8, num_workers=1)(LONG_EPOCH))
 
     def settled() -> float:
         """The worker sleeps once it is ahead, and then each batch taken is one batch made."""
