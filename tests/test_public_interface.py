@@ -4,6 +4,7 @@ After adding a name, an argument or a flag: python -m tests.test_public_interfac
 """
 
 import inspect
+import re
 from dataclasses import fields, is_dataclass
 from functools import reduce
 from pathlib import Path
@@ -14,6 +15,7 @@ from wdsvid.cli import main
 from wdsvid.explore.views import View
 from wdsvid.packing.summary import Summary
 from wdsvid.sources.record import Refusal
+from wdsvid.stages.base import Stage
 
 LISTED = Path(__file__).with_name("public_interface.txt")
 RETURNED = (Part, Refusal, Summary, Track, Tracks, View)  # Users get these, and do not make them.
@@ -30,11 +32,14 @@ def arguments(name, function):
 def members(name, kind):
     own = [base for base in kind.__mro__ if base.__module__.startswith("wdsvid")]
     names = {member for base in own for member in vars(base)}
-    names |= {field.name for field in fields(kind)} if is_dataclass(kind) else set()
+    if is_dataclass(kind) and not issubclass(kind, Stage):  # A stage's fields are its arguments.
+        names |= {field.name for field in fields(kind)}
+    for base in own:
+        names.update(re.findall(r"self\.(\w+)(?:: \w+)? = ", inspect.getsource(base)))
     for member in sorted(one for one in names if not one.startswith("_")):
         if inspect.isfunction(value := getattr(kind, member, None)):
             yield from arguments(f"{name}.{member}", value)
-        elif kind in RETURNED or isinstance(value, property):
+        elif not issubclass(kind, Stage) or isinstance(value, property):
             yield f"{name}.{member}"
 
 

@@ -128,6 +128,15 @@ def test_face_crops_without_their_padding(people_dataset):
     )
 
 
+def test_masks_are_shown_when_no_pictures_are_decoded(people_dataset):
+    pipeline = [stages.PickTrack(), stages.SampleClip(2), stages.Decode(rgb=False)]
+    sample = run(people_dataset["set/videos/one.mp4"], pipeline)
+    view = wdsvid.show(sample)
+    np.testing.assert_array_equal(view._scenes[0].panels["masks"], sample["masks"])
+    assert sample["masks"].any()
+    assert 'alt="masks"' in view._repr_html_()
+
+
 def test_every_kind_of_sample_displays():
     assert [len(film) for sample in wdsvid.Dataset(FOLDER) for film in films(sample)] == [
         12,

@@ -16,6 +16,7 @@ import wdsvid
 from tests.helpers import files_in, numbers, packed
 from tests.scenes import refusal, write_numbered, write_wav
 from wdsvid import stages
+from wdsvid.sources import tables
 from wdsvid.sources.layouts import find_inputs
 from wdsvid.sources.record import Options
 
@@ -400,3 +401,21 @@ def test_an_odd_row_among_hundreds_of_plain_ones(tmp_path, written, name):
     ]
     assert seen == (expected if name else expected[:250] + expected[251:])
     assert [one.source for one in found.refusals] == ([] if name else ["m.jsonl, line 251"])
+
+
+def test_the_folder_of_videos_is_found_though_the_first_is_missing(tmp_path):
+    write_numbered(tmp_path / "videos/b.mp4", 3)
+    (tmp_path / "m.csv").write_text("path,caption\na.mp4,A\nb.mp4,B")
+    summary = wdsvid.pack(tmp_path / "m.csv", tmp_path / "out", quiet=True)
+    assert [one.source for one in summary.refused] == ["a.mp4"]
+    assert wdsvid.Dataset(tmp_path / "out")["videos/b.mp4"]["caption"] == "B"
+
+
+def test_an_open_quotation_mark_does_not_make_each_row_read_the_file(tmp_path, monkeypatch):
+    write_numbered(tmp_path / "a.mp4", 3)
+    (tmp_path / "m.csv").write_text("path,label\n" + "a.mp4,1\n" * 50 + '"a.mp4,1\na.mp4,1')
+    readings, read_rows = [], tables.read_rows
+    monkeypatch.setattr(tables, "read_rows", lambda *a: readings.append(a) or read_rows(*a))
+    with pytest.raises(wdsvid.Error, match="line 52: a quotation mark is not closed"):
+        wdsvid.pack(tmp_path / "m.csv", tmp_path / "out", quiet=True)
+    assert len(readings) == 2

@@ -44,8 +44,8 @@ _strict_option = click.option(
     metavar="ROLE=NAME",
     multiple=True,
     callback=options.name_value_pairs,
-    help="A manifest's column for path, caption, label, audio, start, end, start_frame "
-    "or end_frame.",
+    help="A manifest's column for path, caption, label, audio, start, end, start_frame, "
+    "end_frame or timestamp.",
 )
 @click.option(
     "--separator", help="Between the fields of a list or manifest.  [default: recognised]"

@@ -140,6 +140,9 @@ def panels_of(sample: Sample, known: Sequence[Levels] = ()) -> dict[str, list[Im
             panels[name] = [*map(spectrogram_picture, planes)]
         elif name == "audio":
             panels[name] = [waveform_picture(values.reshape(-1, values.shape[-1]).mean(axis=0))]
+        elif name in _MASK_NAMES and clip is None and values.ndim >= 3:
+            masks = values.reshape(-1, *values.shape[-2:]) > 0
+            panels[name] = [*map(Image.fromarray, masks[spread(len(masks), _MOST_IN_A_PANEL)])]
         elif name == "keypoints" and values.shape[-2:] == (5, 2):
             points = values.reshape(-1, 5, 2)
             width, height = (

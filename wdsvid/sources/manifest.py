@@ -75,10 +75,12 @@ class _Reader:
         self._videos = self._folder
         self._roles = lru_cache(maxsize=256)(self._find_roles)
         self._is_first = True
+        self._has_found_file = False  # Until then, the folder of the videos is not known.
+        self._searches_left = 100  # Of remote storage, which may be unable to list anything.
 
     def __iter__(self) -> Iterator[Record]:
         rows = self._rows()
-        while batch := list(islice(rows, 1 if self._is_first else _BATCH)):
+        while batch := list(islice(rows, _BATCH if self._has_found_file else 1)):
             yield from self._plain_records(batch) or self._one_by_one(batch)
 
     def _one_by_one(self, rows: list[Row]) -> Iterator[Record]:
@@ -104,19 +106,23 @@ class _Reader:
 
     @cached_property
     def _has_label_lists(self) -> bool:
-        for row in self._rows():
+        with suppress(Error):  # The main pass reports what is wrong with the file.
+            return any(map(self._has_label_list, self._rows()))
+        return False
+
+    def _has_label_list(self, row: Row) -> bool:
+        if not isinstance(row.cells, Error):
             with suppress(Error, KeyError):
-                if not isinstance(row.cells, Error):
-                    label = columns.label_in(row.cells[self._roles(row.header)["label"]])
-                    if isinstance(label, list):
-                        return True
+                cell = row.cells[self._roles(row.header)["label"]]
+                return isinstance(columns.label_in(cell), list)
         return False
 
     def _plain_records(self, rows: list[Row]) -> list[Record] | None:
         """Work a column at a time, which is quicker, if each row just names a local video."""
         _, headers, table = zip(*rows, strict=True)
         header = headers[0]
-        if self._is_first or is_url(self._finder.root) or headers.count(header) < len(rows):
+        is_uniform = headers.count(header) == len(rows)
+        if not (self._has_found_file and is_uniform) or is_url(self._finder.root):
             return None
         try:
             roles, folder = self._roles(header), self._below_root("", self._videos)
@@ -172,18 +178,9 @@ class _Reader:
                 name = f"{self._file.name}/{row.place}/{cell.get('path') or 'video'}"
                 return name, MediaBytes(f"{self._file}, {row.place}", data)
             cell = cell.get("path")
-        name, find = (
-            cleaned(str(cell) if type(cell) is int else as_text(cell, "the path")),
-            self._finder.find,
-        )
-        if (
-            self._is_first
-            and self._folder == "."
-            and not is_url(name)
-            and not find(name, VIDEO_SUFFIXES)
-        ):
-            usual = (one for one in _USUAL_FOLDERS if find(f"{one}/{name}", VIDEO_SUFFIXES))
-            self._videos = next(usual, ".")
+        name = cleaned(str(cell) if type(cell) is int else as_text(cell, "the path"))
+        if self._searches_left and not (self._has_found_file or is_url(name)):
+            self._look_for_folder(name)
         name = self._below_root(name, self._videos)
         location = joined(self._finder.root, name)
         if is_url(name) or (is_url(location) and is_video_name(name)):
@@ -193,11 +190,19 @@ class _Reader:
                 return name, MediaFile(location, None, "", os.stat(location).st_size)  # noqa: PTH116
         except (OSError, ValueError):
             pass  # It may be spelt otherwise. If not, its worker says what is wrong.
-        name, is_folder = find(name, VIDEO_SUFFIXES) or (name, False)
+        name, is_folder = self._finder.find(name, VIDEO_SUFFIXES) or (name, False)
         location = joined(self._finder.root, name)
         if is_folder:
             return name, FrameFolder(location, self._options.image_tmpl)
         return name, MediaFile(location)
+
+    def _look_for_folder(self, name: str) -> None:
+        """The first video that is there shows where they all are."""
+        self._searches_left -= is_url(self._finder.root)
+        for folder in (self._folder, *(_USUAL_FOLDERS if self._folder == "." else ())):
+            if self._finder.find(self._below_root(name, folder), VIDEO_SUFFIXES):
+                self._videos, self._has_found_file = folder, True
+                return
 
     def _sound(self, cell: Any, row: Row) -> MediaFile | MediaBytes | None:
         """A column that was not named may also hold something else, such as "yes"."""
