@@ -12,6 +12,8 @@ import wdsvid
 from tests.helpers import contents, free_port
 from tests.loading import train
 
+pytestmark = pytest.mark.slow
+
 
 def torchrun(ranks, *arguments):
     launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]

@@ -69,6 +69,7 @@ main()
 """
 
 
+@pytest.mark.slow
 def test_ray_with_a_worker_killed_midway(numbered, tmp_path):
     # Without this file Ray asks cloud metadata services where it is, even with statistics off.
     (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")

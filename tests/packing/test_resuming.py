@@ -73,6 +73,7 @@ def stopped_after_a_shard(videos, out):
             return (out / "shard-000000.tar").stat().st_ino
 
 
+@pytest.mark.slow
 def test_killed_at_any_step_it_continues_to_the_same_bytes(videos, whole, tmp_path):
     step = 0
     while killed_at(step, videos, out := tmp_path / f"out{step}"):
@@ -92,6 +93,7 @@ def test_killed_at_any_step_it_continues_to_the_same_bytes(videos, whole, tmp_pa
     assert step > 30
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["append", "overwrite"])
 def test_killed_while_changing_a_dataset(videos, tmp_path, mode):
     wdsvid.pack(videos, tmp_path / "before", **OPTIONS)

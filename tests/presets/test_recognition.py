@@ -49,7 +49,7 @@ def joined(tmp_path_factory):
     write_wav(root / "sound/run/c.wav", [], 48000)
     (root / "rgb/train.txt").write_text("run/a 1 100 4\nrun/b 1 40 5\nrun/c 1 30 6\n")
     (root / "flow/train.txt").write_text("run/c 1 29 6\nrun/a 1 99 4\nrun/b 1 39 5\n")
-    options = {"flow": root / "flow/train.txt", "sound": root / "sound", "source_fps": 25}
+    options = {"flow": root / "flow/train.txt", "audio": root / "sound", "source_fps": 25}
     return packed(root / "rgb/train.txt", root / "out", **options)
 
 
