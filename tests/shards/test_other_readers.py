@@ -37,7 +37,8 @@ rows = [(json.load(dataset[n][".json"]), dataset[n][".mp4"].read()) for n in ran
 """
 HUGGING_FACE = """
 import datasets
-dataset = datasets.load_dataset(sys.argv[1], split="train", streaming=True).decode(False)
+dataset = datasets.load_dataset(sys.argv[1], split="train", streaming=True)
+dataset = dataset.cast_column("mp4", datasets.Video(decode=False))
 rows = [(row["json"], row["mp4"]["bytes"]) for row in dataset]
 """
 
