@@ -20,7 +20,17 @@ from pathlib import Path
 
 from tools.measuring import Report
 
-SUITES = ("decode", "pipelines", "workers", "memory", "packing", "remote", "scale", "transcode")
+SUITES = (
+    "decode",
+    "pipelines",
+    "profile",
+    "workers",
+    "memory",
+    "packing",
+    "remote",
+    "scale",
+    "transcode",
+)
 
 
 def run_suite(name: str, data: Path, work: Path, rounds: int) -> Report:

@@ -18,7 +18,8 @@ from tests.helpers import (
     stored_files,
 )
 from tests.make_hard_videos import RECIPES, read_patch
-from tests.scenes import FACE_COLOURS, Person
+from tests.scenes import FACE_COLOURS, Person, write_numbered
+from wdsvid.media import decode
 
 
 @pytest.fixture(scope="module")
@@ -93,3 +94,17 @@ def test_real_footage_stays_close_to_the_original(data, tmp_path):
 
 def test_its_options_need_the_flag(tmp_path):
     assert "Add --transcode" in invoke("pack", tmp_path, "-o", tmp_path / "out", "--crf", 20).stderr
+
+
+@pytest.mark.parametrize(("stride", "decoders"), [(3, 1), (6, 4), (24, 4)])
+def test_a_decoder_is_restarted_only_where_that_saves_decoding(
+    tmp_path, monkeypatch, stride, decoders
+):
+    """A GOP of 24 ends in a P-frame, which frame 21 needs and frame 18 does not."""
+    dataset = packed(write_numbered(tmp_path / "v.mp4", 90), tmp_path / "out", transcode=True)
+    opened, open_decoder = [], decode.open_decoder
+    monkeypatch.setattr(
+        decode, "open_decoder", lambda *given: opened.append(given) or open_decoder(*given)
+    )
+    assert numbers(dataset[0]["video"][::stride].frames()) == list(range(0, 90, stride))
+    assert len(opened) == decoders

@@ -53,12 +53,16 @@ class _Scaler:
         )
         return piece, slice(low + shift, high + shift)
 
+    def reach(self, piece: slice) -> tuple[int, int]:
+        """Where the source pixels under `piece` start and stop."""
+        return self._sources.item(0, piece.start), self._sources.item(-1, piece.stop - 1) + 1
+
     def scale(self, rows: NDArray[np.uint8], start: int, piece: slice, dtype: Any) -> NDArray[Any]:
         """Scale along the first axis. `rows` begin at source pixel `start`; all else is empty."""
         sources = self._sources[:, piece] - start
         weights = self._weights[:, piece] * ((sources >= 0) & (sources < len(rows)))
         taps = rows.take(sources, axis=0, mode="clip").astype(dtype, copy=False)
-        taps *= weights[:, :, None]
+        taps *= weights.astype(dtype)[:, :, None]  # Mixed types would take four times as long.
         total: NDArray[Any] = taps.sum(axis=0, dtype=dtype)
         return total
 
@@ -76,14 +80,16 @@ def draw_masks(
         if columns.start == columns.stop or rows.start == rows.stop:
             continue
         if x.is_scaled or y.is_scaled:
-            levels = down.scale(mask.pixels(), mask.top, rows, np.uint8)
+            top, bottom = down.reach(rows)
+            top = max(top, mask.top)
+            pixels = mask.pixels(slice(top - mask.top, bottom - mask.top))
+            levels = down.scale(pixels, top, rows, np.uint8)
             levels = across.scale(np.ascontiguousarray(levels.T), mask.left, columns, np.uint16)
             piece = (levels > _ONE * _ONE // 2).view(np.uint8).T
         else:
             top, left = y.start - mask.top, x.start - mask.left
-            piece = mask.pixels()[
-                rows.start + top : rows.stop + top, columns.start + left : columns.stop + left
-            ]
+            pixels = mask.pixels(slice(rows.start + top, rows.stop + top))
+            piece = pixels[:, columns.start + left : columns.stop + left]
         out[position, out_rows, out_columns] = piece[
             :: -1 if y.reversed else 1, :: -1 if x.reversed else 1
         ]

@@ -16,8 +16,8 @@ class Mask(NamedTuple):
     height: int
     bits: bytes  # Rows padded to whole bytes, compressed alone so that a clip inflates few.
 
-    def pixels(self) -> NDArray[np.uint8]:
-        """The rectangle's pixels, as 0 and 1."""
+    def pixels(self, rows: slice = slice(None)) -> NDArray[np.uint8]:
+        """The pixels in these `rows` of the rectangle, as 0 and 1."""
         size = self.height * -(-self.width // 8)
         try:
             bits = zlib.decompressobj().decompress(self.bits, size + 1)
@@ -25,8 +25,8 @@ class Mask(NamedTuple):
             bits = b""
         if len(bits) != size:
             raise Error("one of its masks is malformed. Copy the shard again, or pack it again.")
-        rows = np.frombuffer(bits, np.uint8).reshape(self.height, -1)
-        return np.unpackbits(rows, axis=1, count=self.width)
+        packed = np.frombuffer(bits, np.uint8).reshape(self.height, -1)
+        return np.unpackbits(packed[rows], axis=1, count=self.width)
 
 
 def bounds(pixels: NDArray[np.generic]) -> tuple[slice, slice] | None:

@@ -15,6 +15,7 @@ Decoder = Callable[[VideoStream, NDArray[np.int64]], Iterator[tuple[int, av.Vide
 
 _DECODERS = {"av1": "libdav1d"}  # FFmpeg's own "av1" decoder works only with hardware.
 _TABLE_GAP = 256  # Rows further apart than this are fetched separately.
+_LONGEST_DISPOSABLE_RUN = 16  # Encoders put no more B-frames in a row.
 
 
 def open_decoder(codec: VideoCodec, threads: int = 1) -> av.VideoCodecContext:
@@ -68,13 +69,22 @@ def _runs(stream: VideoStream, indices: NDArray[np.int64]) -> Iterator[_Run]:
     frames = take(stream.frames, indices)
     packets, entries = frames["packet"].astype(np.int64), frames["entry"].astype(np.int64)
     # Start afresh wherever that saves packets; otherwise keep the decoder running.
-    restarts = np.flatnonzero(entries[1:] > np.maximum.accumulate(packets)[:-1] + 1) + 1
+    gaps = zip((np.maximum.accumulate(packets) + 1).tolist(), entries[1:].tolist(), strict=False)
+    restarts = [number for number, gap in enumerate(gaps, 1) if not _is_free_to_cross(stream, *gap)]
     for run in np.split(np.arange(len(indices)), restarts):
         first, last = int(entries[run].min()), stream.last_packet_of(int(packets[run].max()))
         rows, numbers = stream.packets[first : last + 1], np.arange(first, last + 1)
-        needed = (rows["flags"] & DISPOSABLE == 0) | np.isin(numbers, packets[run])
+        needed = rows["flags"] & DISPOSABLE == 0
+        needed[packets[run] - first] = True
         wanted = dict(zip(packets[run].tolist(), indices[run].tolist(), strict=True))
         yield _Run(numbers[needed].tolist(), rows[needed], wanted)
+
+
+def _is_free_to_cross(stream: VideoStream, start: int, stop: int) -> bool:
+    """Whether a running decoder gets from packet `start` to `stop` with nothing to decode."""
+    if stop - start > _LONGEST_DISPOSABLE_RUN:
+        return False
+    return stop <= start or bool((stream.packets[start:stop]["flags"] & DISPOSABLE).all())
 
 
 def _decode_run(

@@ -49,7 +49,8 @@ class Strip:
 
     def slices(self, position: int) -> tuple[slice, slice]:
         """Return what to take from the scaled piece, and where in the output to put it."""
-        shift, low, high = (int(one[position]) for one in (self.shift, self.low, self.high))
+        shift = self.shift.item(position)
+        low, high = self.low.item(position), self.high.item(position)
         return slice(low - shift, high - shift), slice(low, high)
 
     @property
