@@ -1,7 +1,9 @@
 """Independent sources of truth, and small conveniences."""
 
+import gc
 import hashlib
 import json
+import multiprocessing
 import socket
 import tarfile
 from pathlib import Path
@@ -122,3 +124,18 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+def read_before_in_and_after_a_fork(dataset):
+    """The child collects its garbage, which must not include its parent's connections."""
+
+    def read():
+        gc.collect()
+        return dataset[0]["video"][0].tobytes()
+
+    before = read()
+    child = multiprocessing.get_context("fork").Process(target=lambda: (read(), read()))
+    child.start()
+    child.join()
+    assert child.exitcode == 0
+    assert read() == before

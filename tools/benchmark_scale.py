@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from torch.utils.data import DataLoader
 
 import wdsvid
 from tools.measuring import Report, note_memory
@@ -67,11 +68,14 @@ def run(data: Path, work: Path, rounds: int, report: Report) -> None:
     buckets = [
         wdsvid.Bucket(height=16, width=16, frames=n, global_batch_size=BATCH) for n in (9, 17, 33)
     ]
+    # Most of a worker is torch, and far more so in a CUDA build.
+    (empty,) = DataLoader([{}], batch_size=None, num_workers=1, collate_fn=note_memory)
     with tempfile.TemporaryDirectory() as scratch:
         folder = write_dataset(Path(scratch), SHARDS)
         built, first, megabytes = measure("\nNo condition", folder, plain, batch_size=BATCH // 8)
         report.value("seconds to build and give a first batch", built + first, highest=2)
-        report.value("MB in a worker", megabytes, highest=300)
+        report.value("MB in a DataLoader worker that does nothing", empty["megabytes"])
+        report.value("MB more in a worker", megabytes - empty["megabytes"], highest=300)
         measure("A condition", folder, [stages.SampleClip(9), *plain], batch_size=BATCH // 8)
         measure(
             "Three buckets",

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import wdsvid
-from tests.helpers import contents
+from tests.helpers import contents, read_before_in_and_after_a_fork
 from tests.http_server import serving
 from tests.scenes import write_video
 from wdsvid import stages
@@ -38,6 +38,10 @@ def load(url, num_workers=0, **options):
 
 def test_workers_that_fork_after_the_parent_has_read(server, expected):
     assert load(server.url) == load(server.url, num_workers=2) == expected
+
+
+def test_a_child_leaves_its_parents_connections_alone(server):
+    read_before_in_and_after_a_fork(wdsvid.Dataset(server.url, timeout=5, retries=0))
 
 
 @pytest.mark.parametrize("fault", ["drop", "stall", "silence", 503, 429])

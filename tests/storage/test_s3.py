@@ -8,7 +8,14 @@ import pytest
 import s3fs
 
 import wdsvid
-from tests.helpers import contents, files_in, free_port, invoke, packed
+from tests.helpers import (
+    contents,
+    files_in,
+    free_port,
+    invoke,
+    packed,
+    read_before_in_and_after_a_fork,
+)
 from tests.scenes import Person, Scene, write_consisid
 from wdsvid import stages
 
@@ -70,6 +77,11 @@ def test_s3_gives_what_the_disk_gives(people, options, num_workers):
     local = list(wdsvid.Loader(people / "shards", PIPELINE))
     assert contents(remote) == contents(local)
     assert all(a["masks"].equal(b["masks"]) for a, b in zip(remote, local, strict=True))
+
+
+def test_a_child_leaves_its_parents_connections_alone(options):
+    dataset = wdsvid.Dataset("s3://bucket/people", storage_options=options, timeout=5, retries=0)
+    read_before_in_and_after_a_fork(dataset)
 
 
 def test_single_shards_and_the_cache(people, options, tmp_path):

@@ -1,5 +1,6 @@
 """Running an epoch in this thread, in worker processes or in worker threads."""
 
+import gc
 import threading
 from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
@@ -99,6 +100,7 @@ class _ProcessShare(IterableDataset[Any]):
     def __iter__(self) -> Iterator[Any]:
         worker = torch.utils.data.get_worker_info()
         assert worker
+        gc.freeze()  # Collecting what the parent made would pause this, and copy its pages.
         if not transport.IS_SUPPORTED:
             return map(tuple, self.epoch.as_webdataset(worker.id, worker.num_workers, Pool()))
         pool = transport.SharedPool(self.pass_name)

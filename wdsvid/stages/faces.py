@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 from numpy.typing import NDArray
@@ -85,9 +85,10 @@ class PickReferences(Stage):
     def _pools(self, sample: Sample) -> list[Indices]:
         """The candidates, in groups. A group is used only when those before it have run out."""
         clip = sample["video"].frame_indices
-        frames = reduce(np.intersect1d, (p.valid_frames for p in followed_parts(sample).values()))
+        valid = (part.valid_frames for part in followed_parts(sample).values())
+        frames = reduce(partial(np.intersect1d, assume_unique=True), valid)
         if not self.outside_clip:
-            frames = np.intersect1d(frames, clip)
+            frames = frames[np.isin(frames, clip)]
         frames = frames[~np.isnan(reference_boxes(sample, frames)[:, 0])]
         inside, beyond = np.isin(frames, clip), (frames < clip.min()) | (frames > clip.max())
         return [frames[beyond], frames[~beyond & ~inside], frames[inside]]

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from functools import reduce
 
 import numpy as np
 from numpy.typing import NDArray
@@ -86,4 +85,5 @@ def head_parts(sample: Sample) -> dict[str, Part]:
 
 
 def valid_in_any(parts: Mapping[str, Part]) -> NDArray[np.int64]:
-    return reduce(np.union1d, (part.valid_frames for part in parts.values()))
+    # Counting is many times quicker than np.union1d, which shows in a long video.
+    return np.flatnonzero(np.bincount(np.concatenate([one.valid_frames for one in parts.values()])))

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import random
 import re
 import warnings
@@ -11,10 +10,11 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from fsspec.asyn import reset_lock, sync
+from fsspec.asyn import sync
 from fsspec.core import url_to_fs
 
 from wdsvid.errors import MissingFileError, UnavailableError, UsageError
+from wdsvid.storage.forking import guard_forks
 from wdsvid.storage.store import interest
 
 _log = logging.getLogger("wdsvid")
@@ -24,8 +24,7 @@ _PIECE = 2 << 20  # Where a failed request yields nothing, this is the most that
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 20
 _jitter = random.SystemRandom()  # So that ranks do not all come back at the same moment.
 
-if hasattr(os, "register_at_fork"):  # An older fsspec would wait for its parent's event loop.
-    os.register_at_fork(after_in_child=reset_lock)
+guard_forks()
 
 
 def read_url(
