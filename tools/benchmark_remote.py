@@ -79,17 +79,17 @@ def latency_cost(
         loader = wdsvid.Loader(location, pipeline, epoch_size=clips, num_workers=1)
         return lambda _: clips / seconds_of(lambda: deque(loader, maxlen=0))
 
-    with serving(shards) as server:
-        server.delay = DELAY
-        rates = take_turns(
-            {"disk": rate(shards), "50 ms a request": rate(server.url)}, range(rounds)
-        )
+    with serving(shards) as slow, serving(shards) as prompt:
+        slow.delay = DELAY
+        places = {"disk": shards, "no delay": prompt.url, "50 ms a request": slow.url}
+        rates = take_turns({one: rate(place) for one, place in places.items()}, range(rounds))
     report.section(name, "clips a second", rates)
+    report.ratio("no delay", "disk")
     report.ratio("50 ms a request", "disk", 0.85)
 
 
 def run(data: Path, work: Path, rounds: int, report: Report) -> None:
-    shards, real = long_video(data, work, 10), prepare_sources(data, work)[0].shards
+    shards, (real, large, _) = long_video(data, work, 10), prepare_sources(data, work)
     short = [stages.PickTrack(), stages.SampleClip(2 * FPS), stages.Decode()]
     with serving(shards) as server:
         served = sum(1 for _ in wdsvid.Loader(server.url, short, epoch_size=200))
@@ -100,5 +100,8 @@ def run(data: Path, work: Path, rounds: int, report: Report) -> None:
     identity = wdsvid.presets.identity(
         width=720, is_train_face=True, crop="subject", dtype=torch.uint8
     )
-    latency_cost("identity on the ConsisID video", real, identity, 40, min(rounds, 3), report)
-    latency_cost("2 s clips of a long video", shards, short, 200, min(rounds, 3), report)
+    latency_cost(
+        "identity on the ConsisID video", real.shards, identity, 40, min(rounds, 3), report
+    )
+    latency_cost("2 s clips at 720p", large.shards, short, 40, min(rounds, 3), report)
+    latency_cost("2 s clips of a long video at 320x180", shards, short, 200, min(rounds, 3), report)

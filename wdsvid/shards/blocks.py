@@ -2,7 +2,7 @@
 
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any
@@ -113,6 +113,15 @@ class BlockReader:
                 start, stop = self._starts[number : number + 2].tolist()
                 self._cache[number] = self._load(start, stop, int(self._crcs[number]))
         return self._cache[number]
+
+    def prefetch(self, numbers: Sequence[int]) -> None:
+        """Fetch those of these blocks that lie side by side with one request."""
+        with parsing(self.what):
+            new = [within(one, 0, len(self) - 1) for one in numbers if one not in self._cache]
+        if len(new) > 1 and new[-1] - new[0] == len(new) - 1:
+            start, stop = self._starts[[new[0], new[-1] + 1]].tolist()
+            if stop > len(self._prefix):
+                self._data.prefetch(start, stop)
 
     def rows(self, number: int, dtype: np.dtype[Any]) -> NDArray[Any]:
         """Read a block of columns. Those that `dtype` does not name are ignored."""

@@ -96,12 +96,15 @@ class _Store:
     def detections(self, frames: NDArray[np.int64]) -> NDArray[Any]:
         with about(self._members.name), parsing("tracks member"):
             numbers = self._blocks(self._boxes, frames, "box_frames")
+            self._members.boxes.prefetch(numbers)
             blocks = [self._members.boxes.rows(number, DETECTION_ROW) for number in numbers]
         return np.concatenate([np.zeros(0, DETECTION_ROW), *blocks])
 
     def masks(self, frames: NDArray[np.int64]) -> Mapping[int, Mask]:
         with about(self._members.name), parsing("masks member"):
             numbers = self._blocks(self._masks, frames, "mask_frames")
+            if numbers:
+                self._members.masks.prefetch(numbers)
             rows = {row[0]: row for n in numbers for row in self._members.masks.block(n)}
             return {n: self._mask(*rows[n][1:6]) for n in frames.tolist() if n in rows}
 

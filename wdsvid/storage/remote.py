@@ -108,20 +108,21 @@ def _fetch_http(
     """fsspec's own read cannot say how far it got, or whether the server honoured the range."""
 
     async def stream() -> None:
-        options = dict(filesystem.kwargs)
+        options = {"read_bufsize": _PIECE, **filesystem.kwargs}
         headers = {**options.pop("headers", {}), "Accept-Encoding": "identity"}
         if start or stop is not None:
             headers["Range"] = f"bytes={start}-{'' if stop is None else stop - 1}"
         session = await filesystem.set_session()
         request = session.get(filesystem.encode_url(url), headers=headers, **options)
-        async with await asyncio.wait_for(request, timeout) as response:
+        async with asyncio.timeout(timeout) as silence, request as response:
             if response.status == 416:  # The file ends before the range begins.
                 return
             if response.status == 404:
                 raise FileNotFoundError(url)
             response.raise_for_status()
             position, size = _first_byte(response, start), _file_size(response)
-            while chunk := await asyncio.wait_for(response.content.readany(), timeout):
+            while chunk := await response.content.readany():
+                silence.reschedule(filesystem.loop.time() + timeout)
                 end = None if stop is None else stop - position
                 received.extend(chunk[max(0, start - position) : end])
                 position += len(chunk)
