@@ -1,4 +1,7 @@
 import json
+import os
+import subprocess
+import sys
 
 import av
 import numpy as np
@@ -108,3 +111,12 @@ def test_a_decoder_is_restarted_only_where_that_saves_decoding(
     )
     assert numbers(dataset[0]["video"][::stride].frames()) == list(range(0, 90, stride))
     assert len(opened) == decoders
+
+
+def test_the_bytes_do_not_depend_on_what_memory_held(people, tmp_path):
+    command = [sys.executable, "-m", "wdsvid", "pack", people / "set", "--transcode"]
+    command += ["--short-side", "64", "--fps", "10", "--gop", "12"]
+    for filler in ("85", "255"):  # glibc fills what it allocates with its complement.
+        environment = os.environ | {"MALLOC_PERTURB_": filler}
+        subprocess.run([*command, "-o", tmp_path / filler], env=environment, check=True)
+    assert files_in(tmp_path / "85") == files_in(tmp_path / "255")

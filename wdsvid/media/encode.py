@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from wdsvid.media.streams import BT601
 
+REPEATABLE_X264 = "cpu-independent=1"  # Otherwise its bytes can depend on uninitialised memory.
 _TIME_BASE = Fraction(1, 90000)
 
 
@@ -35,6 +36,7 @@ def write_mp4(
     with av.open(target, "w", format="mp4", container_options={"fflags": "+bitexact"}) as file:
         rate = timing if isinstance(timing, int) else 25
         options = {"crf": "18", "preset": "veryfast"} | ({} if is_steady else {"bf": "0"})
+        options["x264-params"] = REPEATABLE_X264
         video = file.add_stream("libx264", rate, options=options)
         video.width, video.height = size
         video.codec_context.thread_count = 1

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from wdsvid.errors import UsageError, check_integer
 from wdsvid.media.decode import decode_frames
+from wdsvid.media.encode import REPEATABLE_X264
 from wdsvid.media.ingest import scan
 from wdsvid.media.muxing import TICKS_A_FRAME, average_rate, describe_picture, writing_mp4
 from wdsvid.media.render import filter_graph
@@ -57,7 +58,7 @@ def transcode(
         "crf": str(settings.crf),
         "preset": "faster",
         "tune": "fastdecode",
-        "x264-params": f"keyint={settings.gop}:{_X264}",
+        "x264-params": f"keyint={settings.gop}:{_X264}:{REPEATABLE_X264}",
     }
     with tempfile.TemporaryFile(dir=scratch) as file:
         with writing_mp4(file, time_base.denominator) as container:
