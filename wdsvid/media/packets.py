@@ -22,8 +22,8 @@ def read_packets(data: Bytes, rows: NDArray[Any]) -> Iterator["av.Packet[Any]"]:
     for group in _neighbours(rows):
         start = group[0][0]
         chunk = memoryview(data.read(start, group[-1][0] + group[-1][1]))
+        packets = []  # Made together: between decodes, the processor's caches are cold.
         for offset, size, crc in group:
-            watchdog.note_progress()
             payload = chunk[offset - start : offset - start + size]
             if zlib.crc32(payload) != crc:
                 raise Error(
@@ -32,6 +32,9 @@ def read_packets(data: Bytes, rows: NDArray[Any]) -> Iterator["av.Packet[Any]"]:
                 )
             packet = av.Packet(size)  # Unlike Packet(payload), this adds the padding decoders need.
             packet.update(payload)  # type: ignore[arg-type]
+            packets.append(packet)
+        for packet in packets:
+            watchdog.note_progress()
             yield packet
 
 

@@ -1,8 +1,8 @@
-"""Drawing decoded frames into output arrays: crop in YUV, scale in YUV, convert to RGB last."""
+"""Drawing decoded frames into output arrays."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import av
 import numpy as np
@@ -12,19 +12,12 @@ from numpy.typing import NDArray
 
 from wdsvid.errors import Error
 from wdsvid.media.decode import Decoder, decode_frames
+from wdsvid.media.filters import Interpolation, Layout, filter_graph, placing_filters
 from wdsvid.media.geometry import Geometry
 from wdsvid.media.placement import place
 from wdsvid.media.streams import UNSPECIFIED, Picture, VideoStream
+from wdsvid.media.swscale import FAST_FORMATS, Converter, can_convert
 
-Interpolation = Literal["bilinear", "lanczos"]
-Layout = Literal["planar", "packed", "grey"]
-Filters = list[tuple[str, str]]
-
-# swscale converts these to RGB on a fast path, pixel by pixel, so cropping first changes nothing.
-_FAST_FORMATS = {"yuv420p", "yuv422p", "yuvj420p", "yuvj422p"}
-_FAST_COLUMNS = 16  # It works on this many at once, and can leave a last few unwritten.
-_SMALL_PICTURE = 320 * 320  # Up to this size, full chroma is cheap and its loss would show.
-_FORMATS = {"planar": "gbrp", "packed": "rgb24", "grey": "gray"}
 _CHANNELS = {"planar": (1, 2, 0), "grey": (0,)}  # Of each plane.
 _LIKE_LIBJPEG = Flags.BILINEAR | Flags.FULL_CHR_H_INT | Flags.ACCURATE_RND
 
@@ -48,105 +41,94 @@ class Canvas:
         self.pans = max(len(geometry.x.offset), len(geometry.y.offset)) > 1
         self._picture, self._layout, self._interpolation = picture, layout, interpolation
         self._reformatter = VideoReformatter()  # PyAV's shared one hangs after a fork.
+        self._kind: tuple[Any, ...] = ()  # Of the frames that the steps below are made for.
+        self._is_converted_whole = False
         self._graph: av.filter.Graph | None = None
-        self._graph_input: tuple[Any, ...] = ()
+        self._converter: Converter | None = None
 
     @property
     def is_padded(self) -> bool:
         return any((strip.high - strip.low < strip.size).any() for strip in (self.x, self.y))
 
+    @property
+    def _is_scaled(self) -> bool:
+        return self.x.is_scaled or self.y.is_scaled
+
     def draw(self, frame: av.VideoFrame, position: int, out: NDArray[np.uint8]) -> None:
         """Draw `frame` as the view's frame at `position`. Padding in `out` is left untouched."""
-        columns, out_columns = self.x.slices(position)
-        rows, out_rows = self.y.slices(position)
-        planes = self._filter(frame).planes
-        if self._layout != "packed":
-            for channel, plane in zip(_CHANNELS[self._layout], planes, strict=True):
-                out[channel, out_rows, out_columns] = _rows(plane)[rows, columns]
-        else:
-            pixels = _rows(planes[0])[:, : 3 * self.x.length].reshape(self.y.length, -1, 3)
-            out[out_rows, out_columns] = pixels[rows, columns]
-
-    def _filter(self, frame: av.VideoFrame) -> av.VideoFrame:
         # swscale rejects some of these tags, and no conversion between them is wanted.
         frame.color_primaries = frame.color_trc = UNSPECIFIED
+        kind = frame.format.name, frame.width, frame.height, frame.interlaced_frame
         try:
-            frame = self._croppable(frame)
-            kind = frame.format.name, frame.colorspace, frame.color_range
-            if self._graph is None or kind != self._graph_input:
-                self._graph, self._graph_input = filter_graph(frame, self._filters(frame)), kind
-            self._graph.vpush(frame)
-            return self._graph.vpull()
+            if (kind, frame.colorspace, frame.color_range) != self._kind:
+                self._kind = kind, frame.colorspace, frame.color_range
+                frame = self._prepare(frame)
+            else:
+                frame = self._filtered(self._croppable(frame))
         except av.FFmpegError as error:
             raise Error(
-                f"its {frame.format.name} frames cannot be converted to RGB ({error.strerror}). "
+                f"its {kind[0]} frames cannot be converted to RGB ({error.strerror}). "
                 "Re-encode the video."
             ) from error
+        if self._converter:
+            self._converter.convert(frame, out)
+        else:
+            self._copy(frame, position, out)
+
+    def _prepare(self, frame: av.VideoFrame) -> av.VideoFrame:
+        """Make the steps for frames like this one, and return it as they leave it."""
+        is_fast = frame.format.name in FAST_FORMATS and frame.width % 2 == frame.height % 2 == 0
+        is_fast &= not (frame.interlaced_frame or self._picture.from_images)
+        self._is_converted_whole = not (
+            (self._is_scaled or is_fast or frame.format.name == "gray")
+            and (frame.width, frame.height) == (self._picture.width, self._picture.height)
+        )
+        frame = self._croppable(frame)
+        x, y = self.x, self.y
+        chain = placing_filters(
+            frame.format.name, self._picture, x, y, self._layout, self._interpolation
+        )
+        left, top = x.slices(0)[0].start, y.slices(0)[0].start
+        if not self._is_scaled:  # The converter then crops for itself.
+            left, top = left + x.start, top + y.start
+        box = left, top, x.size, y.size
+        if self._is_plain_rectangle and can_convert(chain.sized_format, frame.colorspace, box):
+            self._graph = filter_graph(frame, chain.to_size) if self._is_scaled else None
+            frame = self._filtered(frame)
+            self._converter = Converter(frame, box, packed=self._layout == "packed")
+            return frame
+        self._graph, self._converter = filter_graph(frame, chain.to_size + chain.to_rgb), None
+        return self._filtered(frame)
+
+    @property
+    def _is_plain_rectangle(self) -> bool:
+        """Whether the same part of every scaled frame, just as it lies, fills the output."""
+        is_turned = any(self._picture.orientation) or self.x.reversed or self.y.reversed
+        return not (is_turned or self.pans or self.is_padded or self._layout == "grey")
 
     def _croppable(self, frame: av.VideoFrame) -> av.VideoFrame:
         """Convert the whole frame first where that is needed to match a plain decode."""
-        size = self._picture.width, self._picture.height
-        is_fast = frame.format.name in _FAST_FORMATS and frame.width % 2 == frame.height % 2 == 0
-        is_fast &= not (frame.interlaced_frame or self._picture.from_images)
-        is_direct = self.x.is_scaled or self.y.is_scaled or is_fast or frame.format.name == "gray"
-        if is_direct and (frame.width, frame.height) == size:
+        if not self._is_converted_whole:
             return frame
+        size = self._picture.width, self._picture.height
         flags = _LIKE_LIBJPEG if self._picture.from_images else None
         return self._reformatter.reformat(frame, *size, "rgb24", interpolation=flags, threads=1)
 
-    def _filters(self, frame: av.VideoFrame) -> Filters:
-        picture, x, y = self._picture, self.x, self.y
-        transpose, mirror_x, mirror_y = picture.orientation
-        upright_width, upright_height = picture.upright_size
-        left = upright_width - x.stop if mirror_x else x.start
-        top = upright_height - y.stop if mirror_y else y.start
-        width, height = x.stop - x.start, y.stop - y.start
-        out_width, out_height = x.length, y.length
-        if transpose:
-            left, top, width, height = top, left, height, width
-            out_width, out_height = out_height, out_width
+    def _filtered(self, frame: av.VideoFrame) -> av.VideoFrame:
+        if self._graph is None:
+            return frame
+        self._graph.vpush(frame)
+        return self._graph.vpull()
 
-        filters = [("crop", f"{width}:{height}:{left}:{top}:exact=1")]
-        is_fast = frame.format.name in _FAST_FORMATS and self._layout != "grey"
-        if x.is_scaled or y.is_scaled:
-            # Padding loses the last column of an odd width, which must therefore be out of sight.
-            is_fast &= out_width % 2 == 0 or (y if transpose else x).has_margins
-            is_fast &= out_width * out_height > _SMALL_PICTURE
-            filters += [("scale", f"{out_width}:{out_height}:flags={self._interpolation}")]
-            # 4:2:2 costs the same as 4:2:0 here, and keeps twice the chroma.
-            exact = "gray" if self._layout == "grey" else "gbrp"
-            filters += [("format", "yuv422p" if is_fast else exact)]
-        to_rgb = [("scale", "flags=bilinear"), ("format", _FORMATS[self._layout])]
-        padded = out_width + -out_width % _FAST_COLUMNS, out_height + out_height % 2
-        if is_fast and padded != (out_width, out_height):
-            unpad = ("crop", f"{out_width}:{out_height}:0:0")
-            to_rgb = [("pad", f"{padded[0]}:{padded[1]}"), *to_rgb, unpad]
-        filters += to_rgb
-
-        if transpose:
-            filters.append(("transpose", "cclock_flip"))
-        if mirror_x != x.reversed:
-            filters.append(("hflip", ""))
-        if mirror_y != y.reversed:
-            filters.append(("vflip", ""))
-            filters.append(("copy", ""))  # vflip alone only makes the row stride negative.
-        return filters
-
-
-def filter_graph(frame: av.VideoFrame, filters: Filters) -> av.filter.Graph:
-    graph = av.filter.Graph()
-    graph.threads = 1  # A thread pool would not survive a fork.
-    source = graph.add(
-        "buffer",
-        video_size=f"{frame.width}x{frame.height}",
-        pix_fmt=frame.format.name,
-        time_base="1/1",
-        colorspace=str(frame.colorspace),
-        range=str(frame.color_range),
-    )
-    nodes = [graph.add(name, arguments or None) for name, arguments in filters]
-    graph.link_nodes(source, *nodes, graph.add("buffersink")).configure()
-    return graph
+    def _copy(self, frame: av.VideoFrame, position: int, out: NDArray[np.uint8]) -> None:
+        columns, out_columns = self.x.slices(position)
+        rows, out_rows = self.y.slices(position)
+        if self._layout != "packed":
+            for channel, plane in zip(_CHANNELS[self._layout], frame.planes, strict=True):
+                out[channel, out_rows, out_columns] = _rows(plane)[rows, columns]
+        else:
+            pixels = _rows(frame.planes[0])[:, : 3 * self.x.length].reshape(self.y.length, -1, 3)
+            out[out_rows, out_columns] = pixels[rows, columns]
 
 
 def _rows(plane: Any) -> NDArray[np.uint8]:

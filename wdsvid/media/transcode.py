@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 from wdsvid.errors import UsageError, check_integer
 from wdsvid.media.decode import decode_frames
 from wdsvid.media.encode import REPEATABLE_X264
+from wdsvid.media.filters import filter_graph
 from wdsvid.media.ingest import scan
 from wdsvid.media.muxing import TICKS_A_FRAME, average_rate, describe_picture, writing_mp4
-from wdsvid.media.render import filter_graph
 from wdsvid.media.splice import Excerpt
 from wdsvid.media.streams import BT601, RGB_MATRIX, UNSPECIFIED, Picture, VideoStream
 from wdsvid.storage.ranges import TemporaryBytes

@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wdsvid.media.decode import Decoder
+from wdsvid.media.filters import Interpolation, Layout
 from wdsvid.media.geometry import Geometry
-from wdsvid.media.render import Canvas, Interpolation, Layout, render
+from wdsvid.media.render import Canvas, render
 from wdsvid.media.streams import VideoStream
 from wdsvid.media.video import Video, parts_of
 from wdsvid.shards.sample import Sample
