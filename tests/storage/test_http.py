@@ -132,6 +132,8 @@ def test_of_a_long_video_only_the_clip_is_fetched_and_only_once(long):
         assert contents(loader) == contents(wdsvid.Loader(long, pipeline))
     assert server.sent() == loader.stats()["read_bytes"]
     assert server.sent() < 0.06 * (long / "shard-000000.tar").stat().st_size
+    # One for the tables, and one for the packets.
+    assert sum(name.endswith(".tar") for name, _, _ in server.requests) == 2
 
 
 def cached_bytes(folder):

@@ -19,7 +19,7 @@ RESTORE = "Copy or download the shard again, or pack it again."
 # A msgpack map of three entries, written with fixed-width types so that every field has one place.
 _HEAD = struct.Struct(">6sI11sI")
 _CRC_KEY, _DIRECTORY_KEY, _BLOCKS_KEY = b"\x83\xa3crc\xce", b"\xa9directory\xc6", b"\xa6blocks\xc6"
-_FIRST_READ = 8192  # Most directories fit, and so do the whole members of short videos.
+FIRST_READ = 8192  # Most directories fit, and so do the whole members of short videos.
 _LARGEST_BLOCK = 256 << 20
 _MALFORMED = (
     LookupError,
@@ -91,7 +91,7 @@ class BlockReader:
 
     def __init__(self, data: Bytes, what: str) -> None:
         self._data, self.what = data, what
-        self._prefix = data.read(0, min(data.size, _FIRST_READ))
+        self._prefix = data.read(0, min(data.size, FIRST_READ))
         self._cache: dict[int, Any] = {}
         crc_key, crc, directory_key, length = _HEAD.unpack_from(self._prefix.ljust(_HEAD.size))
         if (crc_key, directory_key) != (_CRC_KEY, _DIRECTORY_KEY):

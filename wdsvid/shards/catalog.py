@@ -12,6 +12,7 @@ import numpy as np
 from braceexpand import braceexpand
 
 from wdsvid.errors import Error, UsageError, about
+from wdsvid.shards.blocks import FIRST_READ
 from wdsvid.shards.index import Index, index_content
 from wdsvid.shards.manifest import MANIFEST_NAME, Shard, read_manifest
 from wdsvid.shards.sample import Sample, read_sample, sample_name
@@ -27,6 +28,8 @@ Result = TypeVar("Result")
 _CACHED_SHARDS, _CACHED_SAMPLES = 256, 300_000
 _HEAD_BYTES = 16 << 10  # One read usually brings a sample's JSON and its directories.
 _SMALL_SAMPLE = 256 << 10  # Fetching all of it is quicker than a second request.
+# Of a larger one, tables are fetched whole up to this share of it, and within these sizes.
+_HEAD_SHARE, _REMOTE_HEAD_BYTES = 1 / 64, (64 << 10, 512 << 10)
 _CONCURRENT_READS = 16
 
 
@@ -77,10 +80,8 @@ class Catalog:
         """Read a sample through `file`, which `open` gave for this shard."""
         index = self.index(number)
         key, places = index.column("key")[row], index.places(row)
-        start, stop = _extent(places)
-        is_small = is_url(file.location) and stop - start <= _SMALL_SAMPLE
         with about(sample_name(file.location, key)):
-            file.prefetch(start, stop if is_small else min(stop, start + _HEAD_BYTES))
+            file.prefetch(*_head(places, is_url(file.location)))
         sample = read_sample(file.location, key, members_at(file, places))
         if sample["source"] != index.column("source")[row]:
             raise Error(f"{file.location}: it does not match its index. Copy the dataset again.")
@@ -123,6 +124,19 @@ class Catalog:
 
 def _extent(places: Places) -> tuple[int, int]:
     return min(offset for offset, _ in places.values()), max(map(sum, places.values()))
+
+
+def _head(places: Places, is_remote: bool) -> tuple[int, int]:
+    """What to fetch of a sample first. Remotely, a request costs more than many bytes do."""
+    start, stop = _extent(places)
+    ends = [min(stop, start + _HEAD_BYTES)]
+    if is_remote:
+        if stop - start <= _SMALL_SAMPLE:
+            return start, stop
+        most = start + np.clip((stop - start) * _HEAD_SHARE, *_REMOTE_HEAD_BYTES)
+        directories = (offset + min(size, FIRST_READ) for offset, size in places.values())
+        ends += [end for end in directories if end <= most]
+    return start, max(ends)
 
 
 def _expand(pattern: str) -> list[str]:

@@ -162,6 +162,7 @@ class _Table:
     def __getitem__(self, rows: slice, /) -> NDArray[Any]:
         start, stop, _ = rows.indices(self._count)
         blocks = range(start // self._step, (stop - 1) // self._step + 1)
+        self._reader.prefetch([self._first + n for n in blocks])
         pieces = [self._reader.rows(self._first + n, self._dtype) for n in blocks]
         if (
             start >= stop
