@@ -85,13 +85,15 @@ def cost(
     report.ratio("pack", "decode once", highest=1.25)
 
 
-def remuxed(video: Path, path: Path) -> Path:
-    with av.open(str(video)) as source, av.open(str(path), "w") as out:
-        stream = out.add_stream_from_template(source.streams.video[0])
-        for packet in source.demux(video=0):
-            if packet.size:
-                packet.stream = stream
-                out.mux(packet)
+def remuxed(video: Path, sound: Path, path: Path) -> Path:
+    with av.open(str(video)) as one, av.open(str(sound)) as other, av.open(str(path), "w") as out:
+        sources = one.streams.video[0], other.streams.audio[0]
+        streams = {source: out.add_stream_from_template(source) for source in sources}
+        for source, stream in streams.items():
+            for packet in source.container.demux(source):
+                if packet.size:
+                    packet.stream = stream
+                    out.mux(packet)
     return path
 
 
@@ -143,8 +145,10 @@ def run(data: Path, work: Path, rounds: int, report: Report) -> None:
         )
     videos = [source.video for source in sources] + sorted((data / "footage").glob("*.mp4"))
     cost("MP4s alone", [{"video": path} for path in videos], videos, [], rounds, report)
-    matroska = remuxed(sources[1].video, work / "720p.mkv")
-    cost("Matroska alone", matroska, [matroska], [], rounds, report)
+    matroska = remuxed(sources[1].video, data / "footage/talk_1080p_hevc.mp4", work / "720p.mkv")
+    for count in (1, 5):
+        copies = [{"video": matroska, "source": str(n)} for n in range(count)]
+        cost(f"{count} Matroska with sound", copies, [matroska] * count, [], rounds, report)
 
     copies = [{"video": sources[1].video, "source": str(n)} for n in range(8)]
     contenders = {

@@ -90,24 +90,22 @@ def scan_audio(opened: Input, data: Bytes, origin: Fraction) -> AudioStream | No
     codec = AudioCodec(name, extradata, context.sample_rate, context.layout.name)
 
     rows = array("q")
-    priming = position = end = 0
+    priming = position = 0
     for packet, frames in listen(_open_decoder(codec), opened.packets(opened.audio)):
-        rate = frames[0].sample_rate
-        stamp = round(((packet.pts or 0) * packet.time_base - origin) * rate)
         if not rows:
-            priming = priming_samples(packet)
+            rate, priming = frames[0].sample_rate, priming_samples(packet)
             codec = AudioCodec(name, extradata, rate, frames[0].layout.name)
-        if not rows or abs(stamp - position) > LARGEST_DRIFT * rate:
+            tick, zero, slack = packet.time_base * rate, origin * rate, int(LARGEST_DRIFT * rate)
+        stamp = round((packet.pts or 0) * tick - zero)
+        if not rows or abs(stamp - position) > slack:
             position = max(stamp, rows[-1]) if rows else stamp
         rows.extend((*locate(packet, data), position))
-        samples = sum(frame.samples for frame in frames)
-        # The last packet's duration leaves out the encoder's padding.
-        end = position + min(
-            samples, round((packet.duration or 0) * packet.time_base * rate) or samples
-        )
+        samples, last = sum(frame.samples for frame in frames), packet
         position += samples
     if not rows:
         return None
+    # The last packet's duration leaves out the encoder's padding.
+    end = rows[-1] + min(samples, round((last.duration or 0) * tick) or samples)
     packets = rows_from(rows, AUDIO_PACKET_ROW)
     seek = tuple(packets["start"][::AUDIO_SEEK_STEP].tolist())
     return AudioStream(data, codec, priming, (seek[0] + priming, end), seek, packets)

@@ -21,6 +21,7 @@ _DEMUXERS = (
     "mov,matroska,avi,mpegts,mpeg,flv,asf,gif,apng,ogg,mxf,nut,ivf,dv,rm,yuv4mpegpipe,"
     "h264,hevc,m4v,mpegvideo,wav,w64,aiff,flac,mp3,aac"
 )
+_BUFFER_BYTES = 256 << 10
 _SMALLEST_PLACEHOLDER = 0x7FFF0000  # Programs that stream a RIFF file write a size like this.
 _MATROSKA_MAGIC, _MATROSKA_SEGMENT = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67"
 
@@ -85,8 +86,13 @@ def _preferred(streams: list[Any]) -> Any:
 
 
 @contextmanager
-def open_input(data: Bytes, *, sound_only: bool = False, **options: str) -> Iterator[Input]:
-    """`options` go to the demuxer."""
+def open_input(
+    data: Bytes, *, sound_only: bool = False, glance: bool = False, **options: str
+) -> Iterator[Input]:
+    """`options` go to the demuxer.
+
+    Opening decodes a frame, to learn what no header says. A `glance` does without that.
+    """
     size = data.size
     head = data.read(0, min(size, 256))
     if not head:
@@ -94,7 +100,12 @@ def open_input(data: Bytes, *, sound_only: bool = False, **options: str) -> Iter
     try:
         options["format_whitelist"] = _DEMUXERS
         container = av.open(
-            as_file(data), "r", container_options=options, metadata_errors="replace"
+            as_file(data),
+            "r",
+            container_options=options,
+            options={"skip_frame": "all"} if sound_only or glance else {},
+            buffer_size=_BUFFER_BYTES,
+            metadata_errors="replace",
         )
     except (av.FFmpegError, OSError) as error:
         raise Error(_why_unreadable(head)) from error

@@ -1,7 +1,6 @@
 """From any video file to an MP4 and its tables. `Video` and packing both come through here."""
 
 import tempfile
-import zlib
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -75,33 +74,34 @@ def ingest_sound(data: Bytes, name: str, scratch: Path | None = None) -> AudioSt
 
 def _ingest(data: Bytes, name: str, scratch: Path | None, patched_play: Play | None) -> Ingested:
     player = patched_play or play
-    with open_input(data) as opened:
+    with open_input(data, glance=True) as opened:
         is_mp4, to_flac = opened.is_mp4, needs_flac(opened)
         is_storable = opened.video.codec_context.codec.canonical_name in STORABLE_CODECS
         is_framed = is_length_prefixed(describe_codec(opened.video.codec_context))
         is_framed &= any(name in opened.container.format.name for name in _TIMED_FORMATS)
-        first = next(player(opened.video.codec_context, opened.packets(opened.video)))
-        picture = opened.picture(first)
     can_copy = is_storable and not patched_play
     if can_copy and is_mp4 and not to_flac:
+        with open_input(data) as opened:
+            first = next(play(opened.video.codec_context, opened.packets(opened.video)))
+            picture = opened.picture(first)
         with suppress(NotAddressable):
             return Ingested(scan(name, data, picture), "kept")
 
     if can_copy and is_framed:  # One decode will do, if the copy proves to be as assumed.
-        with suppress(NotAddressable):
+        with suppress(NotAddressable, Error):  # Only the original can be blamed for damage.
             with open_input(data) as opened:
                 seen = survey(opened, player, decode=False)
-            media = _rewritten(name, data, seen, picture, scratch, copy=True)
+            media = _rewritten(name, data, seen, scratch, copy=True)
             return Ingested(media, "remuxed", to_flac)
 
     with open_input(data) as opened:
         seen = survey(opened, player)
     if can_copy:
         with suppress(NotAddressable, Error):  # The original is sound, so encoding may work.
-            media = _rewritten(name, data, seen, picture, scratch, copy=True)
+            media = _rewritten(name, data, seen, scratch, copy=True)
             return Ingested(media, "remuxed", to_flac)
     try:
-        media = _rewritten(name, data, seen, picture, scratch, copy=False)
+        media = _rewritten(name, data, seen, scratch, copy=False)
     except NotAddressable:
         raise Error("it cannot be stored without loss. Convert it to MP4 first.") from None
     return Ingested(media, "lossless", to_flac)
@@ -112,33 +112,28 @@ def scan(name: str, data: Bytes, picture: Picture, digests: list[int] | None = N
         video = scan_video(opened, data, picture, digests)
         if opened.audio is None:
             return Media(name, video, None)
-    with open_input(data) as opened:
+    with open_input(data, sound_only=True) as opened:
         return Media(name, video, scan_audio(opened, data, video.visible[0] * video.time_base))
 
 
-def _rewritten(
-    name: str, data: Bytes, seen: Survey, picture: Picture, scratch: Path | None, *, copy: bool
-) -> Media:
+def _rewritten(name: str, data: Bytes, seen: Survey, scratch: Path | None, *, copy: bool) -> Media:
     with tempfile.TemporaryFile(dir=scratch) as file:
-        with open_input(data) as video, open_input(data) as audio:
-            rewrite(video, audio, seen, picture, file, copy=copy)
+        rewrite(data, seen, file, copy=copy)
         stored = TemporaryBytes(file)
-    if not seen.digests and _essence(data) != _essence(stored):
-        raise NotAddressable
-    media = scan(name, stored, picture, seen.digests if copy and seen.digests else None)
+    media = scan(name, stored, seen.picture, seen.digests if copy and seen.digests else None)
     packets = all_rows(media.video.frames)["packet"].tolist()
-    if len(packets) != len(seen.shown) or (not seen.digests and packets != seen.shown):
+    if len(packets) != len(seen.shown):
         raise NotAddressable
+    if not seen.digests:  # Where all that a decoder is given is equal, so are the frames.
+        copied = _essence(media.video.codec), all_rows(media.video.packets)["crc"].tolist(), packets
+        if copied != (_essence(seen.codec), seen.crcs, seen.shown):
+            raise NotAddressable
     # A demuxer can only guess how long the last of several reordered frames lasts.
     start = media.video.visible[0]
     end = start + round(seen.times[-1] * seen.time_base / media.video.time_base)
     return replace(media, video=replace(media.video, visible=(start, end)))
 
 
-def _essence(data: Bytes) -> tuple[VideoCodec, list[int]]:
-    """All that a decoder is given. Where this is equal, so are the frames."""
-    with open_input(data) as opened:
-        codec = describe_codec(opened.video.codec_context)
-        # MP4 cannot leave the range unsaid, and one that is unsaid is taken as limited.
-        codec = replace(codec, reorder_depth=0, color_range=codec.color_range or ColorRange.MPEG)
-        return codec, [zlib.crc32(bytes(packet)) for packet in opened.packets(opened.video)]
+def _essence(codec: VideoCodec) -> VideoCodec:
+    # MP4 cannot leave the range unsaid, and one that is unsaid is taken as limited.
+    return replace(codec, reorder_depth=0, color_range=codec.color_range or ColorRange.MPEG)

@@ -14,6 +14,7 @@ from wdsvid.errors import Error
 from wdsvid.storage.ranges import Bytes
 
 _LARGEST_READ, _MOST_AT_ONCE = 4 << 20, 4096  # Bytes, and packets.
+_MADE_TOGETHER = 32
 _LARGEST_GAP = 256 << 10  # Reading through a smaller gap is cheaper than another request.
 
 
@@ -22,20 +23,24 @@ def read_packets(data: Bytes, rows: NDArray[Any]) -> Iterator["av.Packet[Any]"]:
     for group in _neighbours(rows):
         start = group[0][0]
         chunk = memoryview(data.read(start, group[-1][0] + group[-1][1]))
-        packets = []  # Made together: between decodes, the processor's caches are cold.
-        for offset, size, crc in group:
-            payload = chunk[offset - start : offset - start + size]
-            if zlib.crc32(payload) != crc:
-                raise Error(
-                    f"the packet at byte {offset} of the video fails its checksum, so the file "
-                    "was damaged or changed. Restore it, or pack it again."
-                )
-            packet = av.Packet(size)  # Unlike Packet(payload), this adds the padding decoders need.
-            packet.update(payload)  # type: ignore[arg-type]
-            packets.append(packet)
-        for packet in packets:
-            watchdog.note_progress()
-            yield packet
+        # Several are made together, because a decode leaves the processor's caches cold.
+        for first in range(0, len(group), _MADE_TOGETHER):
+            places = group[first : first + _MADE_TOGETHER]
+            made = [_packet(chunk[at - start :][:size], at, crc) for at, size, crc in places]
+            for packet in made:
+                watchdog.note_progress()
+                yield packet
+
+
+def _packet(payload: memoryview, offset: int, crc: int) -> "av.Packet[Any]":
+    if zlib.crc32(payload) != crc:
+        raise Error(
+            f"the packet at byte {offset} of the video fails its checksum, so the file "
+            "was damaged or changed. Restore it, or pack it again."
+        )
+    packet = av.Packet(len(payload))  # Unlike Packet(payload), this adds the padding decoders need.
+    packet.update(payload)  # type: ignore[arg-type]
+    return packet
 
 
 def check_packets(data: Bytes, rows: NDArray[Any]) -> None:

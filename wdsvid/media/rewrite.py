@@ -1,16 +1,19 @@
 """Rewriting a video as an MP4 with the same pixels: by stream copy, or by lossless encoding."""
 
+import zlib
+from collections import deque
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from fractions import Fraction
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import IO, cast
 
 import av
 from av.container import OutputContainer
 from av.video.reformatter import VideoReformatter
 
-from wdsvid.media.container import Input
+from wdsvid.media.container import Input, open_input
 from wdsvid.media.muxing import (
     Packets,
     average_rate,
@@ -22,7 +25,9 @@ from wdsvid.media.muxing import (
 from wdsvid.media.packets import NotAddressable
 from wdsvid.media.playback import Play, clock_shifts, digest, display_times
 from wdsvid.media.rewrite_audio import add_audio
-from wdsvid.media.streams import Picture
+from wdsvid.media.scan import describe_codec
+from wdsvid.media.streams import Picture, VideoCodec
+from wdsvid.storage.ranges import Bytes
 
 _FINEST_TICKS = 10_000  # A second has at least this many, so that there is room between frames.
 _X264_FORMATS = {
@@ -36,46 +41,55 @@ _X264_FORMATS = {
 class Survey:
     """What a start-to-end decode of the original shows. Times are ticks after the first frame."""
 
+    codec: VideoCodec
+    picture: Picture
+    crcs: list[int]  # Of each packet.
     time_base: Fraction
     origin: Fraction  # Seconds on the original's clock at which the first frame appears.
     clock_shifts: list[Fraction]  # Seconds added to that clock after each time it was reset.
     times: list[int]  # Of each frame, and then of the end.
     packet_times: list[int | None]  # None for packets that are of no use.
     shown: list[int]  # Each frame's packet.
-    digests: list[int]
+    digests: list[int]  # Of each frame, if all were decoded.
     pixel_format: str | None  # None if it, the size or the colour tags change part-way.
     colors: tuple[int, int, int, int]
     play: Play
 
 
 def survey(opened: Input, play: Play, *, decode: bool = True) -> Survey:
-    """Without `decode`, it assumes that every packet shows a frame, and has no digests."""
+    """Without `decode`, it stops decoding at the first frame, and assumes one for each packet."""
     source_base = Fraction(opened.video.time_base or 1)
     timescale = source_base.denominator * -(-_FINEST_TICKS // source_base.denominator)
     scale = int(source_base * timescale)
     stamps: list[int | None] = []
     durations: list[int] = []
     keyframes: list[int] = []
+    codec, crcs = describe_codec(opened.video.codec_context), []
 
     def noted_packets() -> Packets:
         for number, packet in enumerate(opened.packets(opened.video)):
+            if not decode and (packet.is_discard or packet.pts is None):
+                raise NotAddressable
             stamp = packet.dts if packet.pts is None else packet.pts
             stamps.append(None if stamp is None else stamp * scale)
             durations.append((packet.duration or 0) * scale)
+            crcs.append(zlib.crc32(bytes(packet)))
             if packet.is_keyframe:
                 keyframes.append(number)
             yield packet
 
+    packets = noted_packets()
+    frames = play(opened.video.codec_context, packets)
+    picture = opened.picture(first := next(frames))
     shown: list[int] = []
     digests, kinds = [], set()
     colors = 0, 0, 0, 0
     if not decode:
-        if any(packet.is_discard or packet.pts is None for packet in noted_packets()):
-            raise NotAddressable
+        deque(packets, maxlen=0)
         shown = sorted(range(len(stamps)), key=lambda number: stamps[number] or 0)
         if keyframes[:1] != [0] or len(set(stamps)) < len(stamps):
             raise NotAddressable
-    for frame in play(opened.video.codec_context, noted_packets()) if decode else ():
+    for frame in chain([first], frames) if decode else ():
         shown.append(frame.pts or 0)
         digests.append(digest(frame))
         colors = frame.colorspace, frame.color_range, frame.color_primaries, frame.color_trc
@@ -89,6 +103,9 @@ def survey(opened: Input, play: Play, *, decode: bool = True) -> Survey:
     first_useful = min(*shown, *keyframes[:1], len(stamps))
     stamps = [None if stamp is None else stamp - origin for stamp in stamps]
     return Survey(
+        codec=codec,
+        picture=picture,
+        crcs=crcs,
         time_base=Fraction(1, timescale),
         origin=Fraction(origin, timescale),
         clock_shifts=[Fraction(shift, timescale) for shift in shifts],
@@ -120,29 +137,32 @@ def packet_times(
     return times
 
 
-def rewrite(
-    video: Input, audio: Input, seen: Survey, picture: Picture, out: IO[bytes], *, copy: bool
-) -> None:
-    """Write an MP4 to `out`. `video` and `audio` are two openings of the same file."""
-    sample_rate = audio.audio.sample_rate if audio.audio else None
-    with writing_mp4(out, seen.time_base.denominator, sample_rate) as container:
-        streams = [(_copy if copy else _encode)(video, seen, picture, container)]
-        if audio.audio:
-            streams.append(add_audio(audio, audio.audio, seen.origin, seen.clock_shifts, container))
+def rewrite(data: Bytes, seen: Survey, out: IO[bytes], *, copy: bool) -> None:
+    """Write `data` to `out` as an MP4."""
+    with ExitStack() as stack:
+        video = stack.enter_context(open_input(data))
+        # Each stream is read at its own pace, so each needs its own opening.
+        sound = stack.enter_context(open_input(data, sound_only=True)) if video.audio else video
+        sample_rate = sound.audio.sample_rate if sound.audio else None
+        container = stack.enter_context(writing_mp4(out, seen.time_base.denominator, sample_rate))
+        streams = [(_copy if copy else _encode)(video, seen, container)]
+        if sound.audio:
+            streams.append(add_audio(sound, sound.audio, seen.origin, seen.clock_shifts, container))
         interleave(container, streams)
 
 
-def _copy(opened: Input, seen: Survey, picture: Picture, container: OutputContainer) -> Packets:
+def _copy(opened: Input, seen: Survey, container: OutputContainer) -> Packets:
     stream = container.add_stream_from_template(opened.video, opaque=True)
-    describe_picture(stream, picture)
+    describe_picture(stream, seen.picture)
     packets = zip(opened.packets(opened.video), seen.packet_times, strict=True)
     useful = (packet for packet, time in packets if time is not None)
     times = [time for time in seen.packet_times if time is not None]
     return retimed(useful, times, seen.times[-1], seen.time_base, stream)
 
 
-def _encode(opened: Input, seen: Survey, picture: Picture, container: OutputContainer) -> Packets:
+def _encode(opened: Input, seen: Survey, container: OutputContainer) -> Packets:
     """Keep the YUV samples where x264 can hold them; otherwise keep the RGB that readers get."""
+    picture = seen.picture
     is_even = picture.width % 2 == picture.height % 2 == 0
     keeps_yuv = seen.pixel_format in _X264_FORMATS and is_even
     pixel_format = cast(str, seen.pixel_format) if keeps_yuv else "rgb24"

@@ -53,12 +53,15 @@ def _timeline(
     position: int | None = None
     clock_shift = previous = 0
     for packet, frames in listen(decoder, packets):
-        rate = frames[0].sample_rate
-        stamp = round((packet.pts or 0) * packet.time_base * rate)
+        if position is None:
+            rate = frames[0].sample_rate
+            tick, zero = packet.time_base * rate, round(origin * rate)
+            slack = int(LARGEST_DRIFT * rate)
+        stamp = round((packet.pts or 0) * tick)
         if position is None:
             priming, previous = priming_samples(packet), stamp
             # Matroska rounds times to milliseconds, but counts priming exactly.
-            position = -priming if abs(stamp + priming) < packet.time_base * rate else stamp
+            position = -priming if abs(stamp + priming) < tick else stamp
         elif packet.pts is not None:
             if stamp < previous - _CLOCK_RESET * rate:
                 # Move with the picture. Closing up the sound's own gap would lose sync.
@@ -68,11 +71,11 @@ def _timeline(
                 ]
                 clock_shift = min(later, key=lambda shift: abs(shift - seamless), default=seamless)
             previous, drift = stamp, stamp + clock_shift - position
-            if drift < -LARGEST_DRIFT * rate:
+            if drift < -slack:
                 continue  # There is more sound than time; keeping all of it would lose sync.
-            if drift > LARGEST_DRIFT * rate:
+            if drift > slack:
                 position += drift
-        yield packet, frames, position - round(origin * rate)
+        yield packet, frames, position - zero
         position += sum(frame.samples for frame in frames)
 
 

@@ -1,6 +1,7 @@
 """Running jobs in worker processes, so that one that crashes or hangs costs only its own job."""
 
 import faulthandler
+import gc
 import multiprocessing
 import os
 import signal
@@ -118,6 +119,7 @@ class Pool:
 
 def _serve(connection: Connection, patience_seconds: int, parent: int) -> None:
     faulthandler.disable()
+    gc.freeze()  # Collecting what the parent made would copy its pages.
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent ends its workers itself.
     for inherited in (signal.SIGALRM, signal.SIGTERM, signal.SIGSEGV, signal.SIGABRT):
         signal.signal(inherited, signal.SIG_DFL)
