@@ -145,7 +145,9 @@ def _prove_entries(
     frame up to the next entry is compared. Frames with no such keyframe keep packet 0.
     """
     end = len(frames)
-    for index in np.flatnonzero(np.isin(frames["packet"], list(keyframes)))[::-1].tolist():
+    is_keyframe = np.zeros(len(stream.packets), bool)
+    is_keyframe[list(keyframes)] = True
+    for index in np.flatnonzero(is_keyframe[frames["packet"]])[::-1].tolist():
         number = int(frames["packet"][index])
         if number == 0 or frames["packet"][index:end].min() < number:
             continue
