@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import wdsvid
-from tests.helpers import sequential
+from tests.helpers import onset, sequential
 from tests.make_hard_videos import read_number
 from tests.scenes import write_numbered
 from wdsvid.media import playback
@@ -200,6 +200,37 @@ def test_sound_comes_back_aligned_to_the_sample(tmp_path, suffix, codec, rate, d
 def error_decibels(actual, expected):
     assert actual.shape == expected.shape
     return 10 * np.log10(np.mean((actual - expected) ** 2) / np.mean(expected**2) + 1e-30)
+
+
+def with_late_sound(path, seconds):
+    """16 s of video, and a second of sound that is stored where it plays."""
+    with av.open(str(path), "w") as out:
+        video = out.add_stream("mpeg2video", 25, width=64, height=48)
+        sound = with_sound("mp2", 32000, "mono", [(32000 * s, chirp(32000, 1)) for s in seconds])
+        packets = sound(out, video)
+        for number in range(400):
+            frame = av.VideoFrame.from_ndarray(np.full((72, 64), 99, np.uint8), "yuv420p")
+            frame.pts, frame.time_base = number, Fraction(1, 25)
+            packets += video.encode(frame)
+        out.mux(sorted(packets + video.encode(None), key=lambda p: p.dts * p.time_base))
+    return path
+
+
+@pytest.mark.parametrize("suffix", ["ts", "mpg"])
+def test_sound_that_begins_after_ffmpeg_stops_looking(tmp_path, suffix):
+    sound = wdsvid.Video(with_late_sound(tmp_path / f"v.{suffix}", [14])).audio(32000)
+    assert abs(onset(sound) / 32000 - 14) < 0.005
+
+
+def test_sound_that_begins_after_we_stop_looking_is_not_dropped(tmp_path, monkeypatch):
+    monkeypatch.setattr("wdsvid.media.container._LONG_PROBE", {})
+    with pytest.raises(wdsvid.Error, match="its sound begins too late"):
+        wdsvid.Video(with_late_sound(tmp_path / "v.ts", [14]))
+
+
+def test_a_sound_track_with_nothing_on_it(tmp_path):
+    video = wdsvid.Video(with_late_sound(tmp_path / "v.ts", []))
+    assert (len(video), video.has_audio) == (400, False)
 
 
 def test_a_gap_in_the_sound_is_silence(tmp_path):

@@ -1,7 +1,7 @@
 """Opening a video file, and saying why when that fails."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from fractions import Fraction
 from typing import Any
 
@@ -22,6 +22,7 @@ _DEMUXERS = (
     "h264,hevc,m4v,mpegvideo,wav,w64,aiff,flac,mp3,aac"
 )
 _BUFFER_BYTES = 256 << 10
+_LONG_PROBE = {"probesize": str(64 << 20), "analyzeduration": str(24 * 3600 * 10**6)}
 _SMALLEST_PLACEHOLDER = 0x7FFF0000  # Programs that stream a RIFF file write a size like this.
 _MATROSKA_MAGIC, _MATROSKA_SEGMENT = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67"
 
@@ -31,8 +32,10 @@ class Input:
 
     def __init__(self, container: InputContainer, sound_only: bool) -> None:
         self.container, self._first_keyframe = container, -1
-        sounds = list(container.streams.audio)
+        sounds = [one for one in container.streams.audio if _is_described(one)]
         self.audio: av.AudioStream | None = _preferred(sounds) if sounds else None
+        # Captures often list a sound track and send nothing on it.
+        self._unheard = [] if sounds else list(container.streams.audio)
         self.streams: list[av.stream.Stream] = [self.audio] if self.audio else []
         if not sound_only:
             cover = av.stream.Disposition.attached_pic
@@ -58,9 +61,14 @@ class Input:
         return "mp4" in self.container.format.name and not brand.startswith("qt")
 
     def packets(self, *streams: av.stream.Stream) -> Iterator["av.Packet[Any]"]:
-        for packet in self.container.demux(*streams):
-            watchdog.note_progress()
-            if packet.size:
+        # After the last packet, PyAV may trip over a stream that appeared part-way.
+        with suppress(IndexError):
+            for packet in self.container.demux(*streams, *self._unheard):
+                watchdog.note_progress()
+                if not packet.size:
+                    continue
+                if self._unheard and packet.stream.type == "audio":
+                    raise Error("its sound begins too late, or lacks a header. Convert the file.")
                 if packet.pos == self._first_keyframe:  # Even if it is too damaged to show that.
                     packet.is_keyframe = True
                 yield packet
@@ -97,18 +105,10 @@ def open_input(
     head = data.read(0, min(size, 256))
     if not head:
         raise Error(f"the file is empty. {GET_AGAIN}")
-    try:
-        options["format_whitelist"] = _DEMUXERS
-        container = av.open(
-            as_file(data),
-            "r",
-            container_options=options,
-            options={"skip_frame": "all"} if sound_only or glance else {},
-            buffer_size=_BUFFER_BYTES,
-            metadata_errors="replace",
-        )
-    except (av.FFmpegError, OSError) as error:
-        raise Error(_why_unreadable(head)) from error
+    container = _open(data, head, glance, options)
+    if _may_hide_sound(container):
+        container.close()
+        container = _open(data, head, glance, options | _LONG_PROBE)
     with container:
         opened = Input(container, sound_only)
         promised = _promised_size(opened, head)
@@ -121,6 +121,31 @@ def open_input(
             yield opened
         except av.FFmpegError as error:
             raise Error(f"the file is damaged ({error.strerror}). {GET_AGAIN}") from error
+
+
+def _open(data: Bytes, head: bytes, glance: bool, options: dict[str, str]) -> InputContainer:
+    try:
+        return av.open(
+            as_file(data),
+            "r",
+            container_options=options | {"format_whitelist": _DEMUXERS},
+            options={"skip_frame": "all"} if glance else {},
+            buffer_size=_BUFFER_BYTES,
+            metadata_errors="replace",
+        )
+    except (av.FFmpegError, OSError) as error:
+        raise Error(_why_unreadable(head)) from error
+
+
+def _may_hide_sound(container: InputContainer) -> bool:
+    """MPEG streams tell of their sound only where it begins, and FFmpeg looks at a few seconds."""
+    sounds, name = container.streams.audio, container.format.name
+    is_possible = name == "mpeg" or (name == "mpegts" and bool(sounds))
+    return is_possible and not any(map(_is_described, sounds))
+
+
+def _is_described(sound: av.AudioStream) -> bool:
+    return sound.codec_context is None or bool(sound.codec_context.sample_rate)
 
 
 def _why_unreadable(head: bytes) -> str:

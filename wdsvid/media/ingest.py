@@ -112,7 +112,7 @@ def scan(name: str, data: Bytes, picture: Picture, digests: list[int] | None = N
         video = scan_video(opened, data, picture, digests)
         if opened.audio is None:
             return Media(name, video, None)
-    with open_input(data, sound_only=True) as opened:
+    with open_input(data, sound_only=True, glance=True) as opened:
         return Media(name, video, scan_audio(opened, data, video.visible[0] * video.time_base))
 
 

@@ -140,9 +140,9 @@ def packet_times(
 def rewrite(data: Bytes, seen: Survey, out: IO[bytes], *, copy: bool) -> None:
     """Write `data` to `out` as an MP4."""
     with ExitStack() as stack:
-        video = stack.enter_context(open_input(data))
-        # Each stream is read at its own pace, so each needs its own opening.
-        sound = stack.enter_context(open_input(data, sound_only=True)) if video.audio else video
+        video = sound = stack.enter_context(open_input(data))
+        if video.audio:  # Each stream is read at its own pace, so each needs its own opening.
+            sound = stack.enter_context(open_input(data, sound_only=True, glance=True))
         sample_rate = sound.audio.sample_rate if sound.audio else None
         container = stack.enter_context(writing_mp4(out, seen.time_base.denominator, sample_rate))
         streams = [(_copy if copy else _encode)(video, seen, container)]
