@@ -7,12 +7,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import wdsvid
 from wdsvid.media import swscale
 from wdsvid.media.geometry import Geometry
 from wdsvid.media.render import Canvas
-from wdsvid.media.streams import Picture
+from wdsvid.media.streams import IDENTITY_MATRIX, Picture
 
 GUARD = 64
+PICTURE = Picture(640, 480, IDENTITY_MATRIX, Fraction(1))
+WHOLE = Geometry.whole(640, 480, Fraction(1))
 
 
 def noise(pixel_format, width=96, height=40, matrix=2, color_range=0):
@@ -38,11 +41,12 @@ def test_gives_the_pixels_of_a_whole_conversion_and_writes_no_others(
     frame = noise(pixel_format, matrix=matrix, color_range=color_range)
     left, top, width, height = box = 2 * corner[0], 2 * corner[1], 16 * size[0], 2 * size[1]
     memory = np.full(misalignment + 3 * width * height + 2 * GUARD, 7, np.uint8)
-    out = memory[misalignment + GUARD : -GUARD]
+    shape = (height, width, 3) if packed else (3, height, width)
+    out = memory[misalignment + GUARD : -GUARD].reshape(shape)
     swscale.Converter(frame, box, packed).convert(frame, out)
 
     truth = frame.to_ndarray(format="rgb24", threads=1)[top : top + height, left : left + width]
-    np.testing.assert_array_equal(out, (truth if packed else truth.transpose(2, 0, 1)).ravel())
+    np.testing.assert_array_equal(out, truth if packed else truth.transpose(2, 0, 1))
     assert {*memory[: misalignment + GUARD], *memory[-GUARD:]} == {7}
 
 
@@ -59,7 +63,7 @@ def test_refuses_an_array_that_it_would_overrun():
     frame = noise("yuv420p")
     converter = swscale.Converter(frame, (0, 0, 16, 2), packed=False)
     for out in (np.zeros((3, 2, 15), np.uint8), np.zeros((3, 2, 32), np.uint8)[..., ::2]):
-        with pytest.raises((TypeError, ValueError), match=r"too small|contiguous"):
+        with pytest.raises((TypeError, ValueError), match=r"not uint8|contiguous"):
             converter.convert(frame, out)
 
 
@@ -69,12 +73,10 @@ def test_refuses_an_array_that_it_would_overrun():
 def test_a_canvas_draws_the_same_without_it(layout, pixel_format, size):
     tags = [(2, 0), (1, 1), (1, 2), (9, 1), (5, 2)]  # They change from frame to frame.
     frames = [noise(pixel_format, 640, 480, *tag) for tag in tags]
-    picture = Picture(640, 480, (1, 0, 0, 0, 1, 0, 0, 0, 1), Fraction(1))
-    whole = Geometry.whole(640, 480, Fraction(1)).resized(*size)
 
     def drawn(left, top):
-        geometry = whole.window(left, top, 416, 320)
-        canvas = Canvas(picture, np.arange(len(frames)), geometry, layout=layout)
+        geometry = WHOLE.resized(*size).window(left, top, 416, 320)
+        canvas = Canvas(PICTURE, np.arange(len(frames)), geometry, layout=layout)
         out = np.zeros((len(frames), *canvas.frame_shape), np.uint8)
         for position, frame in enumerate(frames):
             canvas.draw(frame, position, out[position])
@@ -89,3 +91,12 @@ def test_a_canvas_draws_the_same_without_it(layout, pixel_format, size):
     assert convert.called
     with mock.patch.object(swscale, "_library", lambda: None):
         np.testing.assert_array_equal(direct, [drawn(*corner) for corner in corners])
+
+
+def test_a_frame_that_was_refused_is_refused_again():
+    canvas = Canvas(PICTURE, np.arange(1), WHOLE, layout="planar")
+    out = np.zeros(canvas.frame_shape, np.uint8)
+    canvas.draw(noise("yuv420p", 640, 480), 0, out)
+    for _ in range(2):
+        with pytest.raises(wdsvid.Error, match="cannot be converted"):
+            canvas.draw(noise("yuv420p", 640, 480, matrix=8), 0, out)

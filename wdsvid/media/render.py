@@ -58,11 +58,12 @@ class Canvas:
         """Draw `frame` as the view's frame at `position`. Padding in `out` is left untouched."""
         # swscale rejects some of these tags, and no conversion between them is wanted.
         frame.color_primaries = frame.color_trc = UNSPECIFIED
-        kind = frame.format.name, frame.width, frame.height, frame.interlaced_frame
+        colors = frame.colorspace, frame.color_range
+        kind = frame.format.name, frame.width, frame.height, frame.interlaced_frame, colors
         try:
-            if (kind, frame.colorspace, frame.color_range) != self._kind:
-                self._kind = kind, frame.colorspace, frame.color_range
-                frame = self._prepare(frame)
+            if kind != self._kind:
+                self._kind = ()  # Half-made steps must never be used.
+                frame, self._kind = self._prepare(frame), kind
             else:
                 frame = self._filtered(self._croppable(frame))
         except av.FFmpegError as error:

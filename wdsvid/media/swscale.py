@@ -81,12 +81,15 @@ class Converter:
         self._context, self._scale = context, library.sws_scale
         self._corners = left, top, left // 2, top // _rows_per_chroma(frame.format.name)
         area = width * self._height
+        self._shape = (self._height, width, 3) if packed else (3, self._height, width)
         self._output = ctypes.c_char * (3 * area)
         self._offsets = (0,) if packed else (area, 2 * area, 0)  # Green, blue, red.
         self._strides = _Strides(3 * width) if packed else _Strides(width, width, width)
 
     def convert(self, frame: av.VideoFrame, out: NDArray[np.uint8]) -> None:
-        # from_buffer refuses an array that is too small, read-only or not contiguous.
+        if (out.shape, out.itemsize) != (self._shape, 1):
+            raise ValueError(f"{out.dtype} of {out.shape} is not uint8 of {self._shape}")
+        # from_buffer refuses an array that is read-only or not contiguous.
         address = ctypes.addressof(self._output.from_buffer(out.data))
         left, top, chroma_left, chroma_top = self._corners
         y, u, v = frame.planes
