@@ -1,6 +1,7 @@
 """One clip on one core, against torchcodec, decord and SPDL, and against bare decoding."""
 
 import os
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from tools.benchmark_peers import (
     needed_packets,
     peers,
     reference,
+    untuned_decord,
 )
 from tools.measuring import Report, cpu_milliseconds, psnr, take_turns
 from wdsvid import stages
@@ -73,6 +75,7 @@ def compare(source: Source, clip: Clip, rounds: int, report: Report) -> None:
         "wdsvid": contenders["wdsvid"],
         **{one: rivals[name] for one, name in best.items()},
     }
+    finalists["decord, untuned"] = untuned_decord(source, clip)
     times = timed(finalists | {"needed packets": needed_packets(source)}, clips * rounds)
     remarks = {
         one: f"{min(quality[name], 99):.1f} dB; {name}"
@@ -82,6 +85,7 @@ def compare(source: Source, clip: Clip, rounds: int, report: Report) -> None:
     report.section(title, "CPU ms a clip", times, remarks)
     report.ratio("torchcodec", "wdsvid", 1.5)
     report.ratio("decord", "wdsvid", 2 if clip is GENERATION else 1.5)
+    report.ratio("decord, untuned", "wdsvid")
     report.ratio("SPDL", "wdsvid")
     report.ratio("torchcodec", "needed packets")
     report.ratio("decord", "needed packets")
@@ -103,10 +107,13 @@ def masks(source: Source, rounds: int, report: Report) -> None:
 
 def audio_visual(source: Source, rounds: int, report: Report) -> None:
     """Each clip is of a newly opened video, as in a dataset that is shuffled."""
-    dataset, decord = wdsvid.Dataset(source.shards), libraries()[1]
+    tuned = source.shards.with_name(f"{source.shards.name}-transcoded")
+    if not (tuned / "wdsvid.json").exists():
+        wdsvid.pack(source.shards, tuned, transcode=True, quiet=True)
+    untouched, decord = wdsvid.Dataset(source.shards), libraries()[1]
     pipeline = wdsvid.presets.audio_visual(num_frames=None, sample_rate=16000)
 
-    def with_wdsvid(indices: list[int]) -> tuple:
+    def with_wdsvid(indices: list[int], dataset: wdsvid.Dataset = untouched) -> tuple:
         sample = dataset[0]
         sample["video"] = sample["video"][indices]
         for stage in pipeline:
@@ -125,9 +132,11 @@ def audio_visual(source: Source, rounds: int, report: Report) -> None:
     if psnr(frames, their_frames) < LOWEST_PEER_PSNR or abs(len(a) - len(b)) > 32:
         raise RuntimeError(f"{source.name}: AVReader gives another clip")
     contenders = {"wdsvid": with_wdsvid, "AVReader": with_decord}
+    contenders["wdsvid, transcoded"] = partial(with_wdsvid, dataset=wdsvid.Dataset(tuned))
     times = timed(contenders | {"needed packets": needed_packets(source)}, clips * rounds)
     report.section(f"{source.name}, 16 frames with sound", "CPU ms a clip", times)
     report.ratio("AVReader", "wdsvid", 3)
+    report.ratio("AVReader", "wdsvid, transcoded", 3)
     report.ratio("AVReader", "needed packets")
 
 

@@ -139,11 +139,20 @@ def crop_and_resize(frames: torch.Tensor, source: Source, clip: Clip) -> torch.T
     )
 
 
-def decord_frames(source: Source, indices: list[int], **size: int) -> torch.Tensor:
+def decord_frames(source: Source, indices: list[int], **options: int) -> torch.Tensor:
     decord = libraries()[1]
     with decord.bridge.use_torch():  # No copy on the way out.
-        frames = decord.VideoReader(str(source.video), num_threads=1, **size).get_batch(indices)
+        reader = decord.VideoReader(str(source.video), **{"num_threads": 1} | options)
+        frames = reader.get_batch(indices)
     return frames.permute(0, 3, 1, 2)
+
+
+def untuned_decord(source: Source, clip: Clip) -> Contender:
+    """With its own resize and its default threads, which cost CPU time."""
+    height, width = clip.cover(source)
+    return lambda indices: clip.middle(
+        decord_frames(source, indices, height=height, width=width, num_threads=0)
+    )
 
 
 def peers(source: Source, clip: Clip) -> dict[str, Contender]:
