@@ -13,7 +13,9 @@ from tests.helpers import onset, sequential
 from tests.make_hard_videos import read_number
 from tests.scenes import write_numbered
 from wdsvid.media import playback
+from wdsvid.media.ingest import ingest
 from wdsvid.media.playback import display_times
+from wdsvid.storage.ranges import MemoryBytes
 
 X265 = "pools=none:frame-threads=1:log-level=none"
 
@@ -85,6 +87,25 @@ def test_false_keyframe_flags_are_not_believed(tmp_path, codec):
     struct.pack_into(">II", data, data.index(b"stss") + 16, 5, 14)
     path.write_bytes(data)
     assert [read_number(frame) for frame in assert_exact(path)] == list(range(30))
+
+
+@pytest.mark.parametrize(
+    ("codec", "options"),
+    [
+        ("libx264", {"g": "10"}),
+        ("libx264", {"g": "10", "flags": "+ildct+ilme"}),
+        ("libx265", {"x265-params": f"{X265}:keyint=10:open-gop=0:hash=1"}),
+    ],
+)
+def test_a_rough_scan_loses_no_entry_and_no_detail(tmp_path, codec, options):
+    coarse = options | {"crf": "35"}  # So that the loop filter has much to do.
+    path = write_numbered(tmp_path / "v.mp4", 30, codec=codec, options=coarse)
+    with av.open(str(path)) as container:
+        keyframes = {n for n, packet in enumerate(container.demux(video=0)) if packet.is_keyframe}
+    stream = ingest(MemoryBytes(path.read_bytes()), "v.mp4").media.video
+    assert len(keyframes) >= 3
+    assert set(stream.frames[:]["entry"].tolist()) == keyframes
+    assert_exact(path)
 
 
 def test_colour_that_only_the_container_tags(tmp_path):

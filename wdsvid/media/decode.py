@@ -18,7 +18,8 @@ _TABLE_GAP = 256  # Rows further apart than this are fetched separately.
 _LONGEST_DISPOSABLE_RUN = 16  # Encoders put no more B-frames in a row.
 
 
-def open_decoder(codec: VideoCodec, threads: int = 1) -> av.VideoCodecContext:
+def open_decoder(codec: VideoCodec, threads: int = 1, rough: bool = False) -> av.VideoCodecContext:
+    """A `rough` one is faster and finds the same damage, but only its keyframes are exact."""
     try:
         context = av.CodecContext.create(_DECODERS.get(codec.name, codec.name), "r")
     except ValueError as error:
@@ -27,6 +28,8 @@ def open_decoder(codec: VideoCodec, threads: int = 1) -> av.VideoCodecContext:
     decoder.thread_count = threads
     if threads != 1:
         decoder.thread_type = "AUTO"
+    if rough:
+        decoder.options["skip_loop_filter"] = "nokey"
     decoder.extradata = codec.extradata or None
     decoder.reorder_depth = codec.reorder_depth
     # Colour may be tagged only in the container; tags in the bitstream override these.
@@ -50,11 +53,11 @@ class _Run(NamedTuple):
 
 
 def decode_frames(
-    stream: VideoStream, indices: NDArray[np.int64], threads: int = 1
+    stream: VideoStream, indices: NDArray[np.int64], threads: int = 1, rough: bool = False
 ) -> Iterator[tuple[int, av.VideoFrame]]:
     """Yield each of the sorted, distinct `indices` with its frame, in that order."""
     for run in _runs(stream, indices):
-        yield from _decode_run(stream, run, threads)
+        yield from _decode_run(stream, run, threads, rough)
 
 
 def prefetch_frames(stream: VideoStream, indices: NDArray[np.int64]) -> None:
@@ -88,10 +91,10 @@ def _is_free_to_cross(stream: VideoStream, start: int, stop: int) -> bool:
 
 
 def _decode_run(
-    stream: VideoStream, run: _Run, threads: int
+    stream: VideoStream, run: _Run, threads: int, rough: bool
 ) -> Iterator[tuple[int, av.VideoFrame]]:
     def frames() -> Iterator[av.VideoFrame]:
-        decoder = open_decoder(stream.codec, threads)
+        decoder = open_decoder(stream.codec, threads, rough)
         packets = read_packets(stream.data, run.rows)
         for number, packet in zip(run.numbers, packets, strict=True):
             packet.pts = number  # It comes back on the frame, and so identifies it.

@@ -25,7 +25,7 @@ class DamagedError(Error):
 
 
 def report_damage(decoder: av.VideoCodecContext) -> None:
-    decoder.options = {"max_pixels": str(2 * MOST_PIXELS)}  # The size may change part-way.
+    decoder.options["max_pixels"] = str(2 * MOST_PIXELS)  # The size may change part-way.
     if decoder.name in ("hevc", "mjpeg"):  # They would otherwise pass over broken data.
         decoder.options["err_detect"] = "explode"
 

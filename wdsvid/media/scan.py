@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from wdsvid.errors import Error
 from wdsvid.media.container import Input
 from wdsvid.media.decode import decode_frames, open_decoder
-from wdsvid.media.nal import Dependencies
+from wdsvid.media.nal import Dependencies, is_length_prefixed
 from wdsvid.media.packets import NotAddressable, locate, read_packets
 from wdsvid.media.playback import digest, display_times, play
 from wdsvid.media.streams import (
@@ -46,7 +46,7 @@ class _Packets:
 def scan_video(
     opened: Input, data: Bytes, picture: Picture, expected: list[int] | None = None
 ) -> VideoStream:
-    """Decode the whole stream as training will, and tabulate it.
+    """Decode the whole stream from its packets as training will, and tabulate it.
 
     `expected` holds the digests that the frames must have, if the file is a copy of another.
     """
@@ -63,7 +63,9 @@ def scan_video(
             yield packet
 
     all_closed = all(dependencies.closed[number] for number in listed.keyframes if number)
-    decoder = open_decoder(codec)
+    compares_all = expected is not None or not all_closed
+    rough = not compares_all and is_length_prefixed(codec)
+    decoder = open_decoder(codec, rough=rough)
     shown = array("q")
     digests: dict[int, int] = {}
     for frame in play(decoder, flagged_packets()):
@@ -71,7 +73,7 @@ def scan_video(
             raise NotAddressable
         if frame.pts in listed.hidden:
             continue
-        if expected is not None or not all_closed or frame.pts in listed.keyframes:
+        if compares_all or frame.pts in listed.keyframes:
             digests[len(shown)] = digest(frame)
         shown.append(frame.pts)
     if not shown:
@@ -100,7 +102,7 @@ def scan_video(
         frames=frames,
         packets=packets,
     )
-    _prove_entries(stream, frames, listed.keyframes, dependencies.closed, digests)
+    _prove_entries(stream, frames, listed.keyframes, dependencies.closed, digests, rough)
     return stream
 
 
@@ -138,6 +140,7 @@ def _prove_entries(
     keyframes: set[int],
     closed: list[bool],
     digests: dict[int, int],
+    rough: bool,
 ) -> None:
     """Fill in each frame's entry: the nearest keyframe from which a fresh decoder gets it right.
 
@@ -154,7 +157,9 @@ def _prove_entries(
         frames["entry"][index:end] = number
         trial = np.arange(index, index + 1 if closed[number] else end)
         try:
-            proven = all(digest(frame) == digests[i] for i, frame in decode_frames(stream, trial))
+            # As roughly as before, because a keyframe's second field is no keyframe itself.
+            decoded = decode_frames(stream, trial, rough=rough)
+            proven = all(digest(frame) == digests[i] for i, frame in decoded)
         except Error:
             proven = False
         if proven:
