@@ -19,7 +19,7 @@ _LONGEST_DISPOSABLE_RUN = 16  # Encoders put no more B-frames in a row.
 
 
 def open_decoder(codec: VideoCodec, threads: int = 1, rough: bool = False) -> av.VideoCodecContext:
-    """A `rough` one is faster and finds the same damage, but only its keyframes are exact."""
+    """A `rough` one is faster and finds the same damage, but only IDR pictures are exact."""
     try:
         context = av.CodecContext.create(_DECODERS.get(codec.name, codec.name), "r")
     except ValueError as error:
