@@ -23,8 +23,10 @@ class Clip(NamedTuple):
     width: int
 
     def spread_over(self, source: Source, count: int) -> list[list[int]]:
+        """Each starts at another step of the stride, so that no pattern of B-frames is lucky."""
         span = (self.frames - 1) * self.stride + 1
-        starts = np.linspace(0, source.frames - span, count).astype(int).tolist()
+        evenly = np.linspace(0, source.frames - span, count).astype(int).tolist()
+        starts = [max(start - (start - n) % self.stride, 0) for n, start in enumerate(evenly)]
         return [list(range(start, start + span, self.stride)) for start in starts]
 
     def cover(self, source: Source) -> tuple[int, int]:
