@@ -74,8 +74,9 @@ class Part:
         rows = self._store.detections(numbers)
         rows = rows[np.lexsort((-rows["confidence"], rows["frame"]))]  # NaN sorts last.
         out = np.full((len(numbers), *rows[column].shape[1:]), np.nan)
-        found = np.isin(numbers, rows["frame"])
-        out[found] = rows[column][np.searchsorted(rows["frame"], numbers[found])]
+        firsts = rows["frame"].searchsorted(numbers)
+        found = firsts < rows["frame"].searchsorted(numbers, "right")
+        out[found] = rows[column][firsts[found]]
         return out
 
 

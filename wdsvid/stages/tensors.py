@@ -103,14 +103,15 @@ class Normalize(Stage):
         levels = zip(cycle(mean.ravel().numpy()), cycle(std.ravel().numpy()))
         is_converted, scratch = self.dtype != torch.float32, np.empty(_PIECE, np.float32)
         for source, target, (shift, scale) in zip(sources, targets, levels, strict=False):
+            floats = None if is_converted else target.numpy()
             for start in range(0, run, _PIECE):
-                place = target[start : start + _PIECE]
-                piece = scratch[: len(place)] if is_converted else place.numpy()
-                np.copyto(piece, source[start : start + _PIECE])
+                place = slice(start, min(start + _PIECE, run))
+                piece = scratch[: place.stop - start] if floats is None else floats[place]
+                np.copyto(piece, source[place])
                 piece -= shift
                 piece /= scale
-                if is_converted:
-                    place.copy_(torch.from_numpy(piece))
+                if floats is None:
+                    target[place] = torch.from_numpy(piece)
         return out
 
 
