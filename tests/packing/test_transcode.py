@@ -62,7 +62,7 @@ def test_annotations_follow_and_the_file_is_ordinary(people, tmp_path):
     np.testing.assert_array_equal(sequential(file), video.frames())
     with av.open(str(file)) as container:
         kinds = "".join("?IPB"[frame.pict_type] for frame in container.decode(video=0))
-    assert kinds.startswith("IBBBBBPBBBBP" * 5)
+    assert kinds.startswith("IBBBBBBBPBBP" * 5)
 
     manifest = json.loads((tmp_path / "out/wdsvid.json").read_text())
     assert manifest["transcode"] == [
@@ -99,11 +99,11 @@ def test_its_options_need_the_flag(tmp_path):
     assert "Add --transcode" in invoke("pack", tmp_path, "-o", tmp_path / "out", "--crf", 20).stderr
 
 
-@pytest.mark.parametrize(("stride", "decoders"), [(3, 1), (6, 4), (24, 4)])
+@pytest.mark.parametrize(("stride", "decoders"), [(3, 1), (8, 4), (24, 4)])
 def test_a_decoder_is_restarted_only_where_that_saves_decoding(
     tmp_path, monkeypatch, stride, decoders
 ):
-    """A GOP of 24 ends in a P-frame, which frame 21 needs and frame 18 does not."""
+    """A GOP of 24 ends in a P-frame, which frame 21 needs and frame 16 does not."""
     dataset = packed(write_numbered(tmp_path / "v.mp4", 90), tmp_path / "out", transcode=True)
     opened, open_decoder = [], decode.open_decoder
     monkeypatch.setattr(

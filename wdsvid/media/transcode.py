@@ -23,7 +23,9 @@ from wdsvid.media.streams import BT601, RGB_MATRIX, UNSPECIFIED, Picture, VideoS
 from wdsvid.storage.ranges import TemporaryBytes
 
 # Fixed B-frames that nothing refers to can be left out when a clip does not want them.
-_X264 = "scenecut=0:open-gop=0:bframes=5:b-adapt=0:b-pyramid=none:ref=1"
+_GOPS = "scenecut=0:open-gop=0:bframes=7:b-adapt=0:b-pyramid=none:ref=1"
+# One motion vector for each macroblock, found the simplest way, is the least work for a decoder.
+_BLOCKS = "analyse=none:direct=temporal:8x8dct=0"
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ def transcode(
         "crf": str(settings.crf),
         "preset": "faster",
         "tune": "fastdecode",
-        "x264-params": f"keyint={settings.gop}:{_X264}:{REPEATABLE_X264}",
+        "x264-params": f"keyint={settings.gop}:{_GOPS}:{_BLOCKS}:{REPEATABLE_X264}",
     }
     with tempfile.TemporaryFile(dir=scratch) as file:
         with writing_mp4(file, time_base.denominator) as container:
