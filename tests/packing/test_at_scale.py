@@ -54,7 +54,7 @@ def sabotage():
 
     def write_half(name, file, entries, write=shard_work.write_shard):
         if name == "shard-000002.tar" and not os.path.exists(MARKER):
-            file.write(next(entries).members["json"])
+            file.write(next(entries).members["json"].data)
             pathlib.Path(MARKER).touch()
             os.kill(os.getpid(), signal.SIGKILL)
         return write(name, file, entries)

@@ -14,6 +14,7 @@ from tests.shards.test_format import container
 from tests.shards.test_version_1 import FOLDER
 from wdsvid import stages
 from wdsvid.shards.blocks import BlockWriter
+from wdsvid.storage.ranges import all_of
 
 with tarfile.open(FOLDER / "shard-000000.tar") as tar:
     MEMBERS = {
@@ -110,7 +111,7 @@ def test_wrong_values_behind_valid_checksums(read, name, data):
     tracemalloc.start()
     try:
         with suppress(wdsvid.Error), np.errstate(all="ignore"):
-            read(name, writer.finish(directory))
+            read(name, all_of(writer.finish(directory)))
         assert tracemalloc.get_traced_memory()[1] < 64 << 20
     finally:
         tracemalloc.stop()

@@ -132,6 +132,7 @@ def one_track(**fields):
         (one_track(valid_frames=[-1]), "valid frame -1, which is out of range"),
         (one_track(control_frame=5), "control frame 5, which is out of range"),
         (one_track(masks={"9": "m.png"}), "a mask for frame 9, which is out of range"),
+        (one_track(masks={"1": "m.png", "01": "n.png"}), "m.png and n.png are both"),
         (one_track(masks={"1": "m.png"}, valid_frames=[2]), "missing for valid frame 2"),
     ],
 )

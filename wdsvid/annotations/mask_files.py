@@ -1,7 +1,6 @@
 """Reading one object's masks from image files, however they were saved."""
 
-import hashlib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
@@ -11,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, UnidentifiedImageError
 
+from wdsvid.annotations.by_frame import ByFrame
 from wdsvid.annotations.masks import Mask, bounds, encode_mask
 from wdsvid.errors import Error, MissingFileError, about
 from wdsvid.media.png import GreyPngReader
@@ -29,27 +29,20 @@ class MaskFiles:
     """
 
     folder: Path
-    names: Mapping[int, str]  # By frame. As paths, they would take several times the memory.
+    rows: ByFrame[tuple[int, str]]  # Their names in it.
     object_id: int | None = None
     exact: bool = False
     other_ids: frozenset[int] = frozenset()
 
-    @property
-    def frames(self) -> Collection[int]:
-        return self.names.keys()
-
-    def stamps(self) -> object:
-        digest = hashlib.sha256()
-        for frame, path in self._paths():
-            digest.update(ascii((frame, *stamp_or_blank(str(path)))).encode())
-        return digest.digest(), self.object_id
+    def stamps(self) -> Iterator[object]:
+        return ((frame, *stamp_or_blank(str(path))) for frame, path in self._paths())
 
     def _paths(self) -> Iterator[tuple[int, Path]]:
-        return ((frame, self.folder / self.names[frame]) for frame in sorted(self.names))
+        return ((frame, self.folder / name) for frame, name in self.rows)
 
-    def read(self, size: tuple[int, int], valid: frozenset[int]) -> dict[int, Mask]:
-        """Return the masks that are not empty. In the `valid` frames the object should appear."""
-        masks: dict[int, Mask] = {}
+    def read(self, size: tuple[int, int], valid: NDArray[np.bool_]) -> Iterator[tuple[int, Mask]]:
+        """Yield the masks that are not empty. In the `valid` frames the object should appear."""
+        has_appeared = False
         stranger: Path | None = None
         reader, wanted = GreyPngReader(), self.object_id if self.exact else None
         for frame, path in self._paths():
@@ -58,18 +51,18 @@ class MaskFiles:
                 if (found := bounds(values)) is None:
                     continue
                 chosen = self._choose(
-                    values[found].astype(values.dtype.newbyteorder("=")), is_grey, frame in valid
+                    values[found].astype(values.dtype.newbyteorder("=")), is_grey, valid[frame]
                 )
             if mask := encode_mask(chosen, found[1].start, found[0].start):
-                masks[frame] = mask
+                has_appeared = True
+                yield frame, mask
             stranger = stranger or path
-        if self.exact and stranger and not masks:
+        if self.exact and stranger and not has_appeared:
             raise Error(
                 f"mask {stranger} and the rest of its track have no pixel of value "
                 f"{_shown(self.object_id or 0)}. Correct mask_id, or leave it out for "
                 "black-and-white masks."
             )
-        return masks
 
     def _choose(self, values: NDArray[Any], is_grey: bool, is_valid: bool) -> NDArray[Any]:
         if self.exact:

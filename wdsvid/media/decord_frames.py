@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from wdsvid.errors import Error, require
 from wdsvid.media.streams import VideoStream
-from wdsvid.storage.ranges import chunks
+from wdsvid.storage.ranges import all_of
 
 _REMEDY = "Use the default backend."
 
@@ -24,7 +24,7 @@ def decord_frames(
         raise Error(f"it is stored mirrored, which decord does not undo. {_REMEDY}")
     turns = (2 * mirror_y + 3) % 4 if transpose else 2 * mirror_x
     try:
-        reader = decord.VideoReader(BytesIO(b"".join(chunks(stream.data))), num_threads=1)
+        reader = decord.VideoReader(BytesIO(all_of(stream.data)), num_threads=1)
         if len(reader) != len(stream.frames):
             raise Error(f"decord finds {len(reader)} frames, not {len(stream.frames)}. {_REMEDY}")
         with decord.bridge.use_torch():  # Whichever bridge the program has chosen.

@@ -3,14 +3,15 @@
 import hashlib
 import tempfile
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-from wdsvid.annotations.drafts import check
+from wdsvid.annotations.drafts import CheckedPart, check
 from wdsvid.annotations.following import renumbered, rescaled
 from wdsvid.errors import Error, UnavailableError, UsageError
 from wdsvid.media.splice import Splicer
-from wdsvid.packing.assemble import Assembler
+from wdsvid.packing.assemble import Assembled, Assembler
 from wdsvid.packing.plan import Job, input_bytes
 from wdsvid.packing.settings import Settings
 from wdsvid.shards.facts import facts_of
@@ -19,7 +20,8 @@ from wdsvid.shards.tables import MEDIA_MEMBER
 from wdsvid.shards.writer import Entry
 from wdsvid.sources.record import Details, Record, Refusal
 from wdsvid.sources.text import as_plain
-from wdsvid.storage.ranges import Bytes, File, FileBytes, MemoryBytes, chunks
+from wdsvid.storage.ranges import Bytes, File, FileBytes, MemoryBytes, all_of, chunks
+from wdsvid.storage.spool import MOST_IN_MEMORY, Spool
 
 _NOT_THE_INPUTS = UnavailableError, UsageError, OSError, MemoryError
 
@@ -27,7 +29,7 @@ _NOT_THE_INPUTS = UnavailableError, UsageError, OSError, MemoryError
 @dataclass(frozen=True)
 class Prepared:
     entry: Entry
-    is_temporary: bool  # The file that holds its MP4.
+    temporary: list[Path]  # Files that only hold its members.
     remarks: set[str]
     input_bytes: int
 
@@ -89,41 +91,50 @@ def _details_of(record: Record) -> Details | Error:
 def _fingerprint(record: Record, details: Details | Error) -> bytes:
     facts: list[object] = [record.name, record.span, record.listed_frames]
     facts += [(origin.stamps(), getattr(origin, "template", None)) for origin in record.origins]
+    drafts = []
     if isinstance(details, Details):
         facts += [details.caption, details.label, details.meta]
-        for one in details.drafts:
-            facts += [one.person, one.part, one.detections, one.valid_frames, one.control_frame]
-            facts += [one.masks and one.masks.stamps()]
-    return hashlib.sha256(ascii(facts).encode()).digest()
+        drafts = details.drafts
+    digest = hashlib.sha256()
+    for fact in chain([facts], *(draft.stamps() for draft in drafts)):
+        digest.update(f"{fact!a}\n".encode())
+    return digest.digest()
 
 
 def _prepare(record: Record, details: Details, assembler: Assembler, scratch: Path) -> Prepared:
     made = assembler.assemble(record)
     media, key = made.media, make_key(record.name, record.span)
-    parts = [check(draft, made.source_frames, made.source_size) for draft in details.drafts]
-    if made.kept is not None:
-        size = media.video.picture.upright_size
-        parts = [
-            rescaled(renumbered(one, made.kept, made.frames), made.source_size, size)
-            for one in parts
-        ]
+    parts = _parts_of(details, made)
+    temporary = []
 
-    mp4 = media.data
-    if is_temporary := not isinstance(mp4, FileBytes):
-        with tempfile.NamedTemporaryFile(dir=scratch, suffix=".mp4", delete=False) as file:
-            file.writelines(chunks(mp4))
-        mp4 = FileBytes(File(file.name), 0, mp4.size)
-    assert isinstance(mp4, FileBytes)
+    def in_file(data: Bytes) -> FileBytes:
+        with tempfile.NamedTemporaryFile(dir=scratch, delete=False) as file:
+            file.writelines(chunks(data))
+        temporary.append(Path(file.name))
+        return FileBytes(File(file.name), 0, data.size)
+
+    mp4 = media.data if isinstance(media.data, FileBytes) else in_file(media.data)
     crc = crc_of(mp4)
     description = Description(
         record.name, record.span, details.caption, details.label, details.meta, record.input_id()
     )
-    members = write_members(description, media, parts, crc)
-    stored: dict[str, Bytes] = {suffix: MemoryBytes(data) for suffix, data in members.items()}
-    facts = facts_of(record.name, key, {**stored, MEDIA_MEMBER: mp4})
+    members: dict[str, Bytes] = {
+        suffix: MemoryBytes(all_of(data)) if data.size <= MOST_IN_MEMORY else in_file(data)
+        for suffix, data in write_members(description, media, parts, crc).items()
+    }
+    facts = facts_of(record.name, key, {**members, MEDIA_MEMBER: mp4})
     if not parts:
         is_described = details.caption or details.label is not None
         made.remarks.add("trackless" if is_described else "unannotated")
-    return Prepared(
-        Entry(facts, members, mp4, crc), is_temporary, made.remarks, input_bytes(record)
-    )
+    return Prepared(Entry(facts, members, mp4, crc), temporary, made.remarks, input_bytes(record))
+
+
+def _parts_of(details: Details, made: Assembled) -> list[CheckedPart]:
+    """The annotations, as they fit what is stored."""
+    spool, old, new = Spool(), made.source_size, made.media.video.picture.upright_size
+    parts = [check(draft, made.source_frames, old, spool) for draft in details.drafts]
+    if made.kept is None:
+        return parts
+    return [
+        rescaled(renumbered(one, made.kept, made.frames, spool), old, new, spool) for one in parts
+    ]

@@ -91,8 +91,8 @@ class ShardMaker:
                     receipt.tally.update(
                         {remark: 1, f"{remark} before": sizes[0], f"{remark} after": sizes[1]}
                     )
-                if result.is_temporary:
-                    Path(result.entry.mp4.file.location).unlink()
+                for path in result.temporary:
+                    path.unlink()
             self.on_progress(1)
         receipt.fingerprint = digest.hexdigest()
 

@@ -4,7 +4,7 @@ import struct
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 import msgpack
@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wdsvid.errors import Error
-from wdsvid.storage.ranges import Bytes
+from wdsvid.storage.ranges import Bytes, chunks
+from wdsvid.storage.spool import Spool
 
 RESTORE = "Copy or download the shard again, or pack it again."
 
@@ -62,28 +63,31 @@ def within(value: Any, lowest: int = -(2**62), highest: int = 2**62) -> int:
 
 class BlockWriter:
     def __init__(self) -> None:
-        self._blocks: list[bytes] = []
+        self._blocks = Spool()
+        self._listing: list[tuple[int, int]] = []  # Each one's size and checksum.
 
     def add(self, value: Any) -> int:
         """Store a msgpack value as a block, and return its number."""
-        self._blocks.append(zlib.compress(pack_value(value)))
-        return len(self._blocks) - 1
+        block = zlib.compress(pack_value(value))
+        self._blocks.add(block)
+        self._listing.append((len(block), zlib.crc32(block)))
+        return len(self._listing) - 1
 
     def add_rows(self, rows: NDArray[Any]) -> int:
         return self.add({name: rows[name].tobytes() for name in rows.dtype.names or ()})
 
     def add_table(self, rows: NDArray[Any], block_rows: int) -> dict[str, int]:
-        first = len(self._blocks)
+        first = len(self._listing)
         for start in range(0, len(rows), block_rows):
             self.add_rows(rows[start : start + block_rows])
         return {"rows": len(rows), "block_rows": block_rows, "first_block": first}
 
-    def finish(self, directory: dict[str, Any]) -> bytes:
-        listing = np.array([(len(b), zlib.crc32(b)) for b in self._blocks], "<u4").tobytes()
+    def finish(self, directory: dict[str, Any]) -> Spool:
+        listing = np.array(self._listing, "<u4").tobytes()
         packed = zlib.compress(pack_value({**directory, "blocks": listing}))
-        blocks = b"".join(self._blocks)
         head = _HEAD.pack(_CRC_KEY, zlib.crc32(packed), _DIRECTORY_KEY, len(packed))
-        return head + packed + _BLOCKS_KEY + len(blocks).to_bytes(4, "big") + blocks
+        start = head + packed + _BLOCKS_KEY + self._blocks.size.to_bytes(4, "big")
+        return Spool(chain([start], chunks(self._blocks)))
 
 
 class BlockReader:

@@ -9,7 +9,7 @@ from wdsvid.errors import Error, MissingFileError, about
 from wdsvid.shards.blocks import BlockReader, BlockWriter, parsing, within
 from wdsvid.shards.facts import NUMBER_COLUMNS, TEXT_COLUMNS
 from wdsvid.shards.sample import MEMBERS, UNDERSTOOD, check_requirements
-from wdsvid.storage.ranges import MemoryBytes
+from wdsvid.storage.ranges import MemoryBytes, all_of
 from wdsvid.storage.store import Store
 
 INDEX_SUFFIX = ".wdsidx"
@@ -38,16 +38,15 @@ def write_index(
         columns[name] = writer.add(np.array([row[name] for row in facts], dtype).tobytes())
     for name in TEXT_COLUMNS:
         columns[name] = writer.add([row[name] for row in facts])
-    return writer.finish(
-        {
-            "requires": UNDERSTOOD,
-            "nsamples": len(facts),
-            "filesize": filesize,
-            "sha256": sha256,
-            "members": MEMBERS,
-            "columns": columns,
-        }
-    )
+    directory = {
+        "requires": UNDERSTOOD,
+        "nsamples": len(facts),
+        "filesize": filesize,
+        "sha256": sha256,
+        "members": MEMBERS,
+        "columns": columns,
+    }
+    return all_of(writer.finish(directory))
 
 
 class Index:

@@ -17,7 +17,7 @@ from wdsvid.media.video import view_of
 from wdsvid.shards.blocks import RESTORE, BlockReader, parsing
 from wdsvid.shards.tables import MEDIA_MEMBER, read_media, write_tables
 from wdsvid.shards.track_members import read_tracks, write_tracks
-from wdsvid.storage.ranges import Bytes, chunks
+from wdsvid.storage.ranges import Bytes, MemoryBytes, chunks
 
 Sample = dict[str, Any]
 Label = int | list[int] | str | None
@@ -70,7 +70,7 @@ def make_key(source: str, span: Span | None = None) -> str:
 
 def write_members(
     description: Description, media: Media, parts: Sequence[CheckedPart], media_crc: int
-) -> dict[str, bytes]:
+) -> dict[str, Bytes]:
     """Return every member but the MP4, by suffix."""
     fields = {
         "requires": UNDERSTOOD,
@@ -82,8 +82,8 @@ def write_members(
     }
     text = json.dumps(fields).encode()
     tracks, masks = write_tracks(parts)
-    members = {"json": text, "tracks.mp": tracks, "masks.mp": masks}
-    checksums = {suffix: zlib.crc32(data) for suffix, data in members.items()}
+    members: dict[str, Bytes] = {"json": MemoryBytes(text), "tracks.mp": tracks, "masks.mp": masks}
+    checksums = {suffix: crc_of(data) for suffix, data in members.items()}
     checksums[MEDIA_MEMBER] = media_crc
     return {**members, "frames.mp": write_tables(media, checksums, description.input_id)}
 

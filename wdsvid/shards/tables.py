@@ -39,7 +39,7 @@ _LONGEST_FRAME = 24 * 3600  # Seconds.
 Codec = TypeVar("Codec", VideoCodec, AudioCodec)
 
 
-def write_tables(media: Media, checksums: dict[str, int], input_id: str) -> bytes:
+def write_tables(media: Media, checksums: dict[str, int], input_id: str) -> Bytes:
     writer = BlockWriter()
 
     def table(rows: Rows) -> dict[str, int]:

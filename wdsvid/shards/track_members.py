@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from itertools import groupby
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from wdsvid.annotations.by_frame import stretches
 from wdsvid.annotations.drafts import CheckedPart
 from wdsvid.annotations.masks import Mask
 from wdsvid.annotations.tracks import DETECTION_ROW, Part, Track, Tracks, consecutive_runs
@@ -20,19 +20,18 @@ _BOX_FRAMES = 256
 _MASK_FRAMES = 64  # Fewer, because a clip must fetch whole blocks and masks are large.
 
 
-def write_tracks(parts: Sequence[CheckedPart]) -> tuple[bytes, bytes]:
+def write_tracks(parts: Sequence[CheckedPart]) -> tuple[Bytes, Bytes]:
     """Return the tracks member and the masks member."""
     boxes, masks = BlockWriter(), BlockWriter()
     entries = []
     for part in parts:
-        stretches = part.detections["frame"] // _BOX_FRAMES
         box_blocks = [
-            (stretch, boxes.add_rows(part.detections[stretches == stretch]))
-            for stretch in np.unique(stretches).tolist()
+            (stretch, boxes.add_rows(np.array(rows, DETECTION_ROW)))
+            for stretch, rows in stretches(part.detections, _BOX_FRAMES)
         ]
         mask_blocks = [
-            (stretch, masks.add([(frame, *part.masks[frame]) for frame in frames]))
-            for stretch, frames in groupby(sorted(part.masks), lambda frame: frame // _MASK_FRAMES)
+            (stretch, masks.add([(frame, *mask) for frame, mask in rows]))
+            for stretch, rows in stretches(part.masks, _MASK_FRAMES)
         ]
         entries.append(
             {
@@ -114,5 +113,5 @@ class _Store:
         return Mask(left, top, width, height, memoryview(bits).tobytes())
 
     def _blocks(self, listed: dict[int, int], frames: NDArray[np.int64], step: str) -> list[int]:
-        stretches = np.unique(frames // within(self._members.boxes.directory[step], 1)).tolist()
-        return [listed[stretch] for stretch in stretches if stretch in listed]
+        wanted = np.unique(frames // within(self._members.boxes.directory[step], 1)).tolist()
+        return [listed[stretch] for stretch in wanted if stretch in listed]

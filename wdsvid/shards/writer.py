@@ -13,7 +13,7 @@ from wdsvid.shards.index import write_index
 from wdsvid.shards.manifest import Shard
 from wdsvid.shards.sample import MEMBERS
 from wdsvid.shards.tables import MEDIA_MEMBER
-from wdsvid.storage.ranges import FileBytes, chunks
+from wdsvid.storage.ranges import Bytes, FileBytes, chunks
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Entry:
     """A sample that is ready to be written. Its MP4 is still in a file."""
 
     facts: dict[str, Any]
-    members: dict[str, bytes]
+    members: dict[str, Bytes]
     mp4: FileBytes
     mp4_crc: int
 
@@ -45,7 +45,7 @@ def write_shard(name: str, file: IO[bytes], entries: Iterable[Entry]) -> tuple[S
 
     for entry in entries:
         contents: dict[str, tuple[int, Iterable[bytes]]] = {
-            suffix: (len(data), [data]) for suffix, data in entry.members.items()
+            suffix: (data.size, chunks(data)) for suffix, data in entry.members.items()
         }
         contents[MEDIA_MEMBER] = entry.mp4.size, _unchanged(entry)
         key = entry.facts["key"]

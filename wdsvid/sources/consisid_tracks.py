@@ -1,14 +1,19 @@
 """The ConsisID layout: one video's boxes, objects, valid frames, control frames and masks."""
 
 import re
-from collections.abc import Callable
+from array import array
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+from wdsvid.annotations.by_frame import ByFrame, stretches
 from wdsvid.annotations.drafts import Detection, Draft
 from wdsvid.annotations.mask_files import MaskFiles
-from wdsvid.errors import Error, about
-from wdsvid.sources.text import as_detection, as_integer, as_list, as_object, read_json
+from wdsvid.errors import Error
+from wdsvid.sources.large_json import convert_json, items_of, pairs_of
+from wdsvid.sources.text import as_detection, as_integer, as_object
+from wdsvid.storage.spool import Spool
 
 BOXES_FOLDER = "refine_bbox_jsons"
 TRACKS_FOLDER = "track_masks_data"
@@ -29,7 +34,8 @@ def read_drafts(base: Path, stem: str) -> list[Draft]:
             f"{objects_path}: the file is missing, so the masks cannot be given to people. "
             "Restore it."
         )
-    detections = _read_boxes(boxes_path) if boxes_path.exists() else {}
+    spool = Spool()
+    detections = _read(boxes_path, lambda content: _detections(content, spool))
     objects = _read_by_part(objects_path, as_integer)
     valid = _read_by_part(valid_path, _as_frames)
     controls = _read_by_part(control_path, as_integer)
@@ -38,7 +44,8 @@ def read_drafts(base: Path, stem: str) -> list[Draft]:
     names = {*detections, *objects, *valid, *controls}
     for name in sorted(names, key=lambda name: (name[0] is None, name)):
         # Here, valid frames are those with a mask: boxes alone make none.
-        draft = Draft(*name, detections.get(name, []), valid.get(name, []), controls.get(name))
+        boxes = detections.get(name, ByFrame(spool))
+        draft = Draft(*name, boxes, valid.get(name, ()), controls.get(name))
         draft.origins = {
             "detections": boxes_path,
             "valid_frames": valid_path,
@@ -48,7 +55,8 @@ def read_drafts(base: Path, stem: str) -> list[Draft]:
             # The folder is named after the object, which is not the person's id.
             draft.origins["masks"] = masks = folder / "tracking_mask_results" / str(objects[name])
             others = frozenset(objects.values()) - {objects[name]}
-            draft.masks = MaskFiles(masks, _mask_names(masks), objects[name], other_ids=others)
+            files = ByFrame(spool, _mask_names(masks))
+            draft.masks = MaskFiles(masks, files, objects[name], other_ids=others)
             draft.valid_frames = valid.get(name)
         elif draft.valid_frames:
             raise Error(
@@ -59,42 +67,53 @@ def read_drafts(base: Path, stem: str) -> list[Draft]:
     return drafts
 
 
-def _mask_names(folder: Path) -> dict[int, str]:
+def _mask_names(folder: Path) -> Iterator[tuple[int, str]]:
     names = sorted(file.name for file in folder.iterdir()) if folder.is_dir() else []
-    return {int(match[1]): name for name in names if (match := _MASK_NAME.fullmatch(name))}
+    return ((int(match[1]), name) for name in names if (match := _MASK_NAME.fullmatch(name)))
 
 
-def _as_frames(value: Any, what: str) -> list[int]:
-    return [as_integer(frame, f"a frame of {what}") for frame in as_list(value, what)]
+def _as_frames(value: Any, what: str) -> Sequence[int]:
+    return array("q", (as_integer(one, f"a frame of {what}") for one in items_of(value, what)))
+
+
+def _read(path: Path, convert: Callable[[Any], dict[Name, Value]]) -> dict[Name, Value]:
+    return convert_json(path, convert) if path.exists() else {}
 
 
 def _read_by_part(path: Path, convert: Callable[[Any, str], Value]) -> dict[Name, Value]:
-    if not path.exists():
-        return {}
-    with about(path):
+    def by_part(content: Any) -> dict[Name, Value]:
         return {
             (as_integer(person, "a person id"), part): convert(
                 value, f"the {part} of person {person}"
             )
-            for person, parts in as_object(read_json(path), "its content").items()
-            for part, value in as_object(parts, f"person {person}").items()
+            for person, parts in pairs_of(content, "its content")
+            for part, value in pairs_of(parts, f"person {person}")
             if value is not None
         }
 
+    return _read(path, by_part)
 
-def _read_boxes(path: Path) -> dict[Name, list[Detection]]:
-    detections: dict[Name, list[Detection]] = {}
-    with about(path):
-        for key, parts in as_object(read_json(path), "its content").items():
-            frame = as_integer(key, "a frame number")
-            for part, entries in as_object(parts, f"frame {frame}").items():
-                what = f"a {part} box in frame {frame}"
-                for entry in as_list(entries or [], f"{part} in frame {frame}"):
-                    box = as_object(as_object(entry, what).get("box"), what)
-                    corners = [box.get(corner) for corner in ("x1", "y1", "x2", "y2")]
-                    person = entry.get("new_track_id")
-                    if person is not None:
-                        person = as_integer(person, f"the new_track_id of {what}")
-                    detection = as_detection(frame, corners, entry.get("confidence"), what)
-                    detections.setdefault((person, part), []).append(detection)
-    return detections
+
+def _detections(content: Any, spool: Spool) -> dict[Name, ByFrame[Detection]]:
+    tables: dict[Name, ByFrame[Detection]] = defaultdict(lambda: ByFrame(spool))
+    pairs = pairs_of(content, "its content")
+    for _, frames in stretches((as_integer(key, "a frame number"), parts) for key, parts in pairs):
+        rows = defaultdict(list)
+        for frame, parts in frames:
+            for name, detection in _detections_in(frame, parts):
+                rows[name].append(detection)
+        for name in rows:
+            tables[name].extend(rows[name])
+    return tables
+
+
+def _detections_in(frame: int, parts: Any) -> Iterator[tuple[Name, Detection]]:
+    for part, entries in pairs_of(parts, f"frame {frame}"):
+        what = f"a {part} box in frame {frame}"
+        for entry in items_of(entries or [], f"{part} in frame {frame}"):
+            box = as_object(as_object(entry, what).get("box"), what)
+            corners = [box.get(corner) for corner in ("x1", "y1", "x2", "y2")]
+            person = entry.get("new_track_id")
+            if person is not None:
+                person = as_integer(person, f"the new_track_id of {what}")
+            yield (person, part), as_detection(frame, corners, entry.get("confidence"), what)

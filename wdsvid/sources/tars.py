@@ -1,5 +1,6 @@
 """WebDataset tars of videos: other programs', such as video2dataset's, and wdsvid's own."""
 
+from array import array
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
@@ -8,8 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
+from wdsvid.annotations.by_frame import ByFrame
 from wdsvid.annotations.drafts import Draft, ReadyMasks
-from wdsvid.annotations.tracks import Part, Tracks, every_part, stored_masks
+from wdsvid.annotations.tracks import Tracks, every_part, stored_masks
 from wdsvid.errors import Error, UnavailableError, about
 from wdsvid.media.ingest import ingest, ingest_sound
 from wdsvid.media.video import view_of
@@ -30,8 +32,10 @@ from wdsvid.sources.text import (
 )
 from wdsvid.storage.paths import listing, reading, stamp_of
 from wdsvid.storage.ranges import Bytes, File, FileBytes
+from wdsvid.storage.spool import Spool
 
 _SUFFIXES = (".tar", ".tar.gz", ".tgz")
+_MASKS_AT_ONCE = 512
 
 
 def recognises(path: Path, options: Options) -> bool:
@@ -172,16 +176,17 @@ def read_packed(packed: PackedSample, verify: bool = False) -> Sample:
 
 def _packed_details(packed: PackedSample) -> Details:
     sample = read_packed(packed)
-    video, tracks = sample["video"], sample["tracks"]
-
-    def draft(person: int | None, name: str, part: Part) -> Draft:
-        rows = part.detections()
-        detections = [(frame, tuple(box.tolist()), score) for frame, box, score in rows.tolist()]
-        masks = dict(enumerate(stored_masks(part, np.arange(len(video)))))
-        ready = ReadyMasks(masks, (video.width, video.height), part.object_id)
-        return Draft(
-            person, name, detections, part.valid_frames.tolist(), part.control_frame, ready
-        )
-
-    drafts = list(starmap(draft, every_part(tracks)))
+    video, spool, drafts, mask_tables = sample["video"], Spool(), [], []
+    for person, name, part in every_part(sample["tracks"]):
+        rows = (row.item() for row in part.detections())
+        detections = ByFrame(spool, ((n, tuple(box.tolist()), score) for n, box, score in rows))
+        masks = ReadyMasks(ByFrame(spool), (video.width, video.height), part.object_id)
+        valid = array("q", part.valid_frames)
+        drafts.append(Draft(person, name, detections, valid, part.control_frame, masks))
+        mask_tables.append(masks.rows)
+    for start in range(0, len(video) if drafts else 0, _MASKS_AT_ONCE):
+        frames = np.arange(start, min(start + _MASKS_AT_ONCE, len(video)))
+        tracks = (read_packed(packed) if start else sample)["tracks"]  # Each keeps all it has read.
+        for table, (_, _, part) in zip(mask_tables, every_part(tracks), strict=True):
+            table.extend(zip(frames.tolist(), stored_masks(part, frames), strict=True))
     return Details(sample["caption"], sample["label"], sample["meta"], drafts)

@@ -6,8 +6,8 @@ import io
 import json
 import math
 import re
-from collections.abc import Generator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from datetime import date, time, timedelta
 from decimal import Decimal
 from fractions import Fraction
@@ -16,6 +16,7 @@ from pathlib import Path, PurePath
 from typing import Any
 from uuid import UUID
 
+from wdsvid import watchdog
 from wdsvid.annotations.drafts import Detection
 from wdsvid.errors import Error, about
 from wdsvid.shards.sample import Label, Span
@@ -63,8 +64,22 @@ def read_text(path: Path) -> str:
 
 def read_lines(path: Path) -> Generator[str, None, None]:
     """As `read_text`, but a line at a time, and so without its limit."""
+    with _opened(path) as file:
+        yield from file
+
+
+def read_pieces(path: Path) -> Generator[str, None, None]:
+    """As `read_lines`, for text whose lines may be of any length."""
+    with _opened(path) as file:
+        while piece := file.read(_CHUNK):
+            watchdog.note_progress()
+            yield piece
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[io.TextIOWrapper]:
     with about(path), reading(path), path.open("rb") as file:
-        yield from io.TextIOWrapper(file, _encoding_of(path, stamp_of(str(path))))
+        yield io.TextIOWrapper(file, _encoding_of(path, stamp_of(str(path))))
 
 
 @lru_cache(maxsize=8)
@@ -89,12 +104,12 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
-_DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
+DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
 
 
 def parse_json(text: str) -> Any:
     try:
-        return _DECODER.decode(text)
+        return DECODER.decode(text)
     except RecursionError:
         raise _too_deep() from None
     except ValueError as error:

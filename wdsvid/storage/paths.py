@@ -12,7 +12,15 @@ from typing import Any, NamedTuple, cast
 from wdsvid import watchdog
 from wdsvid.errors import Error, MissingFileError, UnavailableError
 from wdsvid.storage.locations import is_url
-from wdsvid.storage.ranges import Bytes, File, FileBytes, TemporaryBytes, chunks, local_bytes
+from wdsvid.storage.ranges import (
+    Bytes,
+    File,
+    FileBytes,
+    TemporaryBytes,
+    all_of,
+    chunks,
+    local_bytes,
+)
 
 _OF_THE_FILE = PermissionError, IsADirectoryError, NotADirectoryError
 _REFUSED = range(400, 408)  # HTTP statuses.
@@ -62,7 +70,7 @@ def read_file(path: Path, limit: int) -> bytes:
         if not is_url(str(path)):
             size = stamp_of(str(path)).size
             if size <= limit:
-                return b"".join(chunks(local_bytes(str(path))))
+                return all_of(local_bytes(str(path)))
         elif len(data := _remote(path).fs.cat_file(_remote(path).path)) <= limit:
             return bytes(data)
     raise Error(f"{path}: it is over the limit of {limit >> 20} MiB for such a file. Check it.")

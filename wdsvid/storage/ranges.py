@@ -12,9 +12,10 @@ from typing import IO, Any, BinaryIO, Protocol, cast
 
 from wdsvid import watchdog
 from wdsvid.errors import Error
+from wdsvid.storage.locations import is_url
 from wdsvid.storage.store import Store
 
-_CHUNK = 4 << 20
+_LOCAL_CHUNK, _REMOTE_CHUNK = 256 << 10, 4 << 20
 _MOST_HELD = 64 << 20  # For one sample. What is beyond that is read when it is wanted.
 
 
@@ -61,7 +62,7 @@ class TemporaryBytes:
         pass
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return MemoryBytes, (b"".join(chunks(self)),)
+        return MemoryBytes, (all_of(self),)
 
 
 @dataclass(eq=False)
@@ -133,9 +134,15 @@ def local_bytes(path: str) -> FileBytes:
 
 
 def chunks(data: Bytes) -> Iterator[bytes]:
-    for start in range(0, data.size, _CHUNK):
+    is_remote = isinstance(data, FileBytes) and is_url(data.file.location)
+    step = _REMOTE_CHUNK if is_remote else _LOCAL_CHUNK
+    for start in range(0, data.size, step):
         watchdog.note_progress()
-        yield data.read(start, min(start + _CHUNK, data.size))
+        yield data.read(start, min(start + step, data.size))
+
+
+def all_of(data: Bytes) -> bytes:
+    return b"".join(chunks(data))
 
 
 class _Reader(io.RawIOBase):
