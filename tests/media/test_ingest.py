@@ -14,7 +14,7 @@ from tests.make_hard_videos import read_number
 from tests.scenes import write_numbered
 from wdsvid.media import playback
 from wdsvid.media.ingest import ingest
-from wdsvid.media.playback import display_times
+from wdsvid.media.timing import NO_TIME, display_times
 from wdsvid.storage.ranges import MemoryBytes
 
 X265 = "pools=none:frame-threads=1:log-level=none"
@@ -166,10 +166,17 @@ def test_joined_captures_whose_clock_restarts(tmp_path):
     np.testing.assert_allclose(video.times, np.arange(80) / 25)
 
 
-def test_timestamps_are_repaired_without_shifting_later_frames():
-    assert display_times([0, 30, 10, 20], 10) == [0, 10, 20, 30]
-    assert display_times([0, 10, 10, 30, 40], 10) == [0, 10, 11, 30, 40]
-    assert display_times([None, None, None], 10) == [0, 10, 20]
+@pytest.mark.parametrize(
+    ("stamps", "times"),
+    [
+        ([0, 30, 10, 20], [0, 10, 20, 30]),
+        ([0, 10, 10, 30, 40], [0, 10, 11, 30, 40]),
+        ([NO_TIME] * 3, [0, 10, 20]),
+        ([5, 8, NO_TIME, 14, 17], [5, 8, 11, 14, 17]),
+    ],
+)
+def test_timestamps_are_repaired_without_shifting_later_frames(stamps, times):
+    assert display_times(np.array(stamps), 10).tolist() == times
 
 
 def with_sound(codec, rate, layout, pieces):

@@ -45,11 +45,12 @@ def take(table: Rows, rows: NDArray[np.int64]) -> NDArray[Any]:
 
 
 class _Run(NamedTuple):
-    """The packets to give one decoder, and the frame number that each wanted packet shows."""
+    """The packets to give one decoder. The `wanted` ones show the frames at `indices`."""
 
-    numbers: list[int]
+    numbers: NDArray[np.int64]
     rows: NDArray[Any]
-    wanted: dict[int, int]
+    wanted: NDArray[np.int64]
+    indices: NDArray[np.int64]
 
 
 def decode_frames(
@@ -72,22 +73,24 @@ def _runs(stream: VideoStream, indices: NDArray[np.int64]) -> Iterator[_Run]:
     frames = take(stream.frames, indices)
     packets, entries = frames["packet"].astype(np.int64), frames["entry"].astype(np.int64)
     # Start afresh wherever that saves packets; otherwise keep the decoder running.
-    gaps = zip((np.maximum.accumulate(packets) + 1).tolist(), entries[1:].tolist(), strict=False)
-    restarts = [number for number, gap in enumerate(gaps, 1) if not _is_free_to_cross(stream, *gap)]
+    reached = np.maximum.accumulate(packets) + 1
+    gaps = np.flatnonzero(reached[:-1] < entries[1:])
+    restarts = [
+        n + 1 for n in gaps if not _is_free_to_cross(stream, int(reached[n]), int(entries[n + 1]))
+    ]
     for run in np.split(np.arange(len(indices)), restarts):
         first, last = int(entries[run].min()), stream.last_packet_of(int(packets[run].max()))
         rows, numbers = stream.packets[first : last + 1], np.arange(first, last + 1)
         needed = rows["flags"] & DISPOSABLE == 0
         needed[packets[run] - first] = True
-        wanted = dict(zip(packets[run].tolist(), indices[run].tolist(), strict=True))
-        yield _Run(numbers[needed].tolist(), rows[needed], wanted)
+        yield _Run(numbers[needed], rows[needed], packets[run], indices[run])
 
 
 def _is_free_to_cross(stream: VideoStream, start: int, stop: int) -> bool:
     """Whether a running decoder gets from packet `start` to `stop` with nothing to decode."""
     if stop - start > _LONGEST_DISPOSABLE_RUN:
         return False
-    return stop <= start or bool((stream.packets[start:stop]["flags"] & DISPOSABLE).all())
+    return bool((stream.packets[start:stop]["flags"] & DISPOSABLE).all())
 
 
 def _decode_run(
@@ -96,7 +99,7 @@ def _decode_run(
     def frames() -> Iterator[av.VideoFrame]:
         decoder = open_decoder(stream.codec, threads, rough)
         packets = read_packets(stream.data, run.rows)
-        for number, packet in zip(run.numbers, packets, strict=True):
+        for number, packet in zip(map(int, run.numbers), packets, strict=True):
             packet.pts = number  # It comes back on the frame, and so identifies it.
             try:
                 yield from decoder.decode(packet)
@@ -105,7 +108,7 @@ def _decode_run(
         yield from decoder.decode(None)
 
     decoded = frames()
-    for number, index in run.wanted.items():
+    for number, index in zip(map(int, run.wanted), map(int, run.indices), strict=True):
         frame = next((frame for frame in decoded if frame.pts == number), None)
         if frame is None or frame.is_corrupt:
             raise Error(

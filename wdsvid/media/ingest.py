@@ -1,12 +1,14 @@
 """From any video file to an MP4 and its tables. `Video` and packing both come through here."""
 
 import tempfile
+from array import array
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
 from av.video.reformatter import ColorRange
 
 from wdsvid.errors import Error, about
@@ -107,7 +109,7 @@ def _ingest(data: Bytes, name: str, scratch: Path | None, patched_play: Play | N
     return Ingested(media, "lossless", to_flac)
 
 
-def scan(name: str, data: Bytes, picture: Picture, digests: list[int] | None = None) -> Media:
+def scan(name: str, data: Bytes, picture: Picture, digests: "array[int] | None" = None) -> Media:
     with open_input(data) as opened:
         video = scan_video(opened, data, picture, digests)
         if opened.audio is None:
@@ -121,16 +123,19 @@ def _rewritten(name: str, data: Bytes, seen: Survey, scratch: Path | None, *, co
         rewrite(data, seen, file, copy=copy)
         stored = TemporaryBytes(file)
     media = scan(name, stored, seen.picture, seen.digests if copy and seen.digests else None)
-    packets = all_rows(media.video.frames)["packet"].tolist()
+    packets = all_rows(media.video.frames)["packet"]
     if len(packets) != len(seen.shown):
         raise NotAddressable
-    if not seen.digests:  # Where all that a decoder is given is equal, so are the frames.
-        copied = _essence(media.video.codec), all_rows(media.video.packets)["crc"].tolist(), packets
-        if copied != (_essence(seen.codec), seen.crcs, seen.shown):
-            raise NotAddressable
+    # Where all that a decoder is given is equal, so are the frames.
+    if not seen.digests and not (
+        _essence(media.video.codec) == _essence(seen.codec)
+        and np.array_equal(all_rows(media.video.packets)["crc"], seen.crcs)
+        and np.array_equal(packets, seen.shown)
+    ):
+        raise NotAddressable
     # A demuxer can only guess how long the last of several reordered frames lasts.
     start = media.video.visible[0]
-    end = start + round(seen.times[-1] * seen.time_base / media.video.time_base)
+    end = start + round(int(seen.times[-1]) * seen.time_base / media.video.time_base)
     return replace(media, video=replace(media.video, visible=(start, end)))
 
 

@@ -1,17 +1,18 @@
 """Writing packets into an MP4 whose bytes depend on nothing else."""
 
 import heapq
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from fractions import Fraction
-from itertools import pairwise
 from typing import IO, Any
 
 import av
+import numpy as np
 from av.container import OutputContainer
 
 from wdsvid.errors import Error
 from wdsvid.media.streams import IDENTITY_MATRIX, Picture
+from wdsvid.media.timing import Ticks
 
 Packets = Iterator["av.Packet[Any]"]
 
@@ -57,13 +58,13 @@ def describe_picture(stream: av.VideoStream, picture: Picture) -> None:
 
 
 def retimed(
-    packets: Packets, times: Sequence[int], end: int, time_base: Fraction, stream: av.VideoStream
+    packets: Packets, times: Ticks, end: int, time_base: Fraction, stream: av.VideoStream
 ) -> Packets:
     """Give packets distinct presentation `times`, and decoding times that follow from those."""
-    ordered = sorted(times)
-    delay = max(a - b for a, b in zip(ordered, times, strict=True))
-    durations = {a: max(1, b - a) for a, b in pairwise([*ordered, end])}
-    for packet, time, slot in zip(packets, times, ordered, strict=True):
+    ordered = np.sort(times)
+    slots = ordered - (ordered - times).max()
+    durations = np.maximum(1, np.diff(ordered, append=end))[ordered.searchsorted(times)]
+    for packet, *timing in zip(packets, times, slots, durations, strict=True):
         packet.stream, packet.time_base = stream, time_base
-        packet.pts, packet.dts, packet.duration = time, slot - delay, durations[time]
+        packet.pts, packet.dts, packet.duration = map(int, timing)
         yield packet

@@ -1,9 +1,7 @@
-"""A start-to-end decode, which defines a video's frames and their times."""
+"""A start-to-end decode, which defines a video's frames."""
 
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import pairwise
-from statistics import median_low
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import av
@@ -13,9 +11,6 @@ from av.video.reformatter import ColorRange
 from wdsvid.errors import Error
 from wdsvid.media.container import GET_AGAIN
 from wdsvid.media.streams import MOST_PIXELS
-
-_LONGEST_REORDERING = 32  # Frames. Twice what H.264 and HEVC allow.
-
 
 Play = Callable[[av.VideoCodecContext, Iterable["av.Packet[Any]"]], Iterator[av.VideoFrame]]
 
@@ -78,34 +73,3 @@ def digest(frame: av.VideoFrame) -> int:
         rows = np.frombuffer(plane, np.uint8).reshape(plane.height, -1)  # type: ignore[call-overload]
         crc = zlib.crc32(np.ascontiguousarray(rows[:, : plane.width * sample_bytes]).data, crc)
     return crc
-
-
-def display_times(stamps: Sequence[int | None], default_step: int) -> list[int]:
-    """Turn the container's timestamps, in the order frames are shown, into increasing times."""
-    known = [stamp for stamp in stamps if stamp is not None]
-    if len(known) == len(stamps):
-        order = np.argsort(known, kind="stable")
-        # AVI has no presentation times, and those that FFmpeg invents are in coding order.
-        is_local = np.abs(order - np.arange(len(order))).max() <= _LONGEST_REORDERING
-        if is_local and np.diff(np.sort(known)).all():
-            return sorted(known)
-    steps = [None if a is None or b is None or b <= a else b - a for a, b in pairwise(stamps)]
-    usual = median_low([step for step in steps if step] or [default_step])
-    times = [known[0] if known else 0]
-    clock_shift = 0
-    for previous, stamp in pairwise(stamps):
-        if stamp is None:
-            times.append(times[-1] + usual)
-            continue
-        if previous is not None and stamp < previous - usual:  # The clock was reset.
-            clock_shift = times[-1] + usual - stamp
-        times.append(max(stamp + clock_shift, times[-1] + 1))
-    return times
-
-
-def clock_shifts(stamps: Sequence[int | None], times: Sequence[int]) -> list[int]:
-    """What `display_times` added to the timestamps after each reset of the clock."""
-    if set(stamps) == set(times):  # They were only put in order.
-        return []
-    steps = zip(pairwise(stamps), times[1:], strict=True)
-    return [time - b for (a, b), time in steps if a is not None and b is not None and b < a]

@@ -1,17 +1,20 @@
 """Rewriting a video as an MP4 with the same pixels: by stream copy, or by lossless encoding."""
 
 import zlib
+from array import array
 from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from fractions import Fraction
-from itertools import chain, pairwise
+from itertools import chain, islice
 from typing import IO, cast
 
 import av
+import numpy as np
 from av.container import OutputContainer
 from av.video.reformatter import VideoReformatter
+from numpy.typing import NDArray
 
 from wdsvid.media.container import Input, open_input
 from wdsvid.media.muxing import (
@@ -23,10 +26,20 @@ from wdsvid.media.muxing import (
     writing_mp4,
 )
 from wdsvid.media.packets import NotAddressable
-from wdsvid.media.playback import Play, clock_shifts, digest, display_times
+from wdsvid.media.playback import Play, digest
 from wdsvid.media.rewrite_audio import add_audio
 from wdsvid.media.scan import describe_codec
 from wdsvid.media.streams import Picture, VideoCodec
+from wdsvid.media.timing import (
+    NO_TIME,
+    Ticks,
+    as_tick,
+    clock_shifts,
+    counted_from,
+    display_times,
+    duration_at,
+    packet_times,
+)
 from wdsvid.storage.ranges import Bytes
 
 _FINEST_TICKS = 10_000  # A second has at least this many, so that there is room between frames.
@@ -43,14 +56,15 @@ class Survey:
 
     codec: VideoCodec
     picture: Picture
-    crcs: list[int]  # Of each packet.
+    crcs: "array[int]"  # Of each packet.
     time_base: Fraction
     origin: Fraction  # Seconds on the original's clock at which the first frame appears.
     clock_shifts: list[Fraction]  # Seconds added to that clock after each time it was reset.
-    times: list[int]  # Of each frame, and then of the end.
-    packet_times: list[int | None]  # None for packets that are of no use.
-    shown: list[int]  # Each frame's packet.
-    digests: list[int]  # Of each frame, if all were decoded.
+    times: Ticks  # Of each frame, and then of the end.
+    first_useful: int  # The packets before it can be left out.
+    packet_times: Ticks  # Of the rest.
+    shown: NDArray[np.int64]  # Each frame's packet.
+    digests: "array[int]"  # Of each frame, if all were decoded.
     pixel_format: str | None  # None if it, the size or the colour tags change part-way.
     colors: tuple[int, int, int, int]
     play: Play
@@ -61,47 +75,43 @@ def survey(opened: Input, play: Play, *, decode: bool = True) -> Survey:
     source_base = Fraction(opened.video.time_base or 1)
     timescale = source_base.denominator * -(-_FINEST_TICKS // source_base.denominator)
     scale = int(source_base * timescale)
-    stamps: list[int | None] = []
-    durations: list[int] = []
-    keyframes: list[int] = []
-    codec, crcs = describe_codec(opened.video.codec_context), []
+    noted, durations, is_keyframe = array("q"), array("q"), bytearray()
+    codec, crcs = describe_codec(opened.video.codec_context), array("I")
 
     def noted_packets() -> Packets:
-        for number, packet in enumerate(opened.packets(opened.video)):
+        for packet in opened.packets(opened.video):
             if not decode and (packet.is_discard or packet.pts is None):
                 raise NotAddressable
-            stamp = packet.dts if packet.pts is None else packet.pts
-            stamps.append(None if stamp is None else stamp * scale)
-            durations.append((packet.duration or 0) * scale)
+            noted.append(as_tick(packet.dts if packet.pts is None else packet.pts, scale))
+            durations.append(packet.duration or 0)
             crcs.append(zlib.crc32(bytes(packet)))
-            if packet.is_keyframe:
-                keyframes.append(number)
+            is_keyframe.append(packet.is_keyframe)
             yield packet
 
     packets = noted_packets()
     frames = play(opened.video.codec_context, packets)
     picture = opened.picture(first := next(frames))
-    shown: list[int] = []
-    digests, kinds = [], set()
+    played, digests, kinds = array("q"), array("I"), set()
     colors = 0, 0, 0, 0
-    if not decode:
-        deque(packets, maxlen=0)
-        shown = sorted(range(len(stamps)), key=lambda number: stamps[number] or 0)
-        if keyframes[:1] != [0] or len(set(stamps)) < len(stamps):
-            raise NotAddressable
     for frame in chain([first], frames) if decode else ():
-        shown.append(frame.pts or 0)
+        played.append(frame.pts or 0)
         digests.append(digest(frame))
         colors = frame.colorspace, frame.color_range, frame.color_primaries, frame.color_trc
         kinds.add((frame.format.name, frame.width, frame.height, colors[:2]))
+    deque(packets, maxlen=0)
+    stamps = np.asarray(noted)
+    shown = np.asarray(played) if decode else np.argsort(stamps, kind="stable")
+    if not decode and not (is_keyframe[0] and np.diff(stamps[shown]).all()):
+        raise NotAddressable
 
-    usual = durations[shown[-1]] or round(timescale / (opened.video.guessed_rate or 25)) or 1
-    times = display_times([stamps[number] for number in shown], usual)
-    shifts = clock_shifts([stamps[number] for number in shown], times)
-    origin = times[0]
-    times = [time - origin for time in [*times, times[-1] + usual]]
-    first_useful = min(*shown, *keyframes[:1], len(stamps))
-    stamps = [None if stamp is None else stamp - origin for stamp in stamps]
+    usual = durations[shown[-1]] * scale
+    usual = usual or round(timescale / (opened.video.guessed_rate or 25)) or 1
+    times = display_times(stamps[shown], usual)
+    shifts, origin = clock_shifts(stamps[shown], times), int(times[0])
+    times = np.append(times, times[-1] + usual) - origin
+    given = np.full_like(stamps, NO_TIME)
+    given[shown] = times[:-1]
+    first_useful = min(int(shown.min()), (is_keyframe + b"\1").index(1))
     return Survey(
         codec=codec,
         picture=picture,
@@ -110,31 +120,16 @@ def survey(opened: Input, play: Play, *, decode: bool = True) -> Survey:
         origin=Fraction(origin, timescale),
         clock_shifts=[Fraction(shift, timescale) for shift in shifts],
         times=times,
-        packet_times=packet_times(stamps, dict(zip(shown, times, strict=False)), first_useful),
+        first_useful=first_useful,
+        packet_times=packet_times(
+            counted_from(origin, stamps[first_useful:]), given[first_useful:]
+        ),
         shown=shown,
         digests=digests,
         pixel_format=kinds.pop()[0] if len(kinds) == 1 else None,
         colors=colors,
         play=play,
     )
-
-
-def packet_times(
-    stamps: list[int | None], shown: dict[int, int], first_useful: int
-) -> list[int | None]:
-    """MP4 needs a distinct time for every packet, also for those that show no frame."""
-    times: list[int | None] = [None] * first_useful
-    taken, time = set(shown.values()), -len(stamps)
-    for number, stamp in enumerate(stamps[first_useful:], first_useful):
-        if number in shown:
-            time = shown[number]
-        else:
-            time = stamp if stamp is not None and stamp < 0 else time  # Lead-in stays hidden.
-            while time in taken:
-                time += 1
-            taken.add(time)
-        times.append(time)
-    return times
 
 
 def rewrite(data: Bytes, seen: Survey, out: IO[bytes], *, copy: bool) -> None:
@@ -154,10 +149,8 @@ def rewrite(data: Bytes, seen: Survey, out: IO[bytes], *, copy: bool) -> None:
 def _copy(opened: Input, seen: Survey, container: OutputContainer) -> Packets:
     stream = container.add_stream_from_template(opened.video, opaque=True)
     describe_picture(stream, seen.picture)
-    packets = zip(opened.packets(opened.video), seen.packet_times, strict=True)
-    useful = (packet for packet, time in packets if time is not None)
-    times = [time for time in seen.packet_times if time is not None]
-    return retimed(useful, times, seen.times[-1], seen.time_base, stream)
+    useful = islice(opened.packets(opened.video), seen.first_useful, None)
+    return retimed(useful, seen.packet_times, int(seen.times[-1]), seen.time_base, stream)
 
 
 def _encode(opened: Input, seen: Survey, container: OutputContainer) -> Packets:
@@ -172,12 +165,11 @@ def _encode(opened: Input, seen: Survey, container: OutputContainer) -> Packets:
     encoder = stream.codec_context
     encoder.width, encoder.height, encoder.pix_fmt = picture.width, picture.height, pixel_format
     encoder.time_base, encoder.thread_count = seen.time_base, 1
-    encoder.framerate = average_rate(len(seen.digests), seen.times[-1] * seen.time_base)
+    encoder.framerate = average_rate(len(seen.digests), int(seen.times[-1]) * seen.time_base)
     if keeps_yuv:
         encoder.colorspace, encoder.color_range = seen.colors[:2]
         encoder.color_primaries, encoder.color_trc = seen.colors[2:]
     describe_picture(stream, picture)
-    durations = {a: b - a for a, b in pairwise(seen.times)}
 
     def frames() -> Iterator[av.VideoFrame | None]:
         reformatter = VideoReformatter()
@@ -187,7 +179,7 @@ def _encode(opened: Input, seen: Survey, container: OutputContainer) -> Packets:
                 frame = reformatter.reformat(
                     frame, picture.width, picture.height, "rgb24", threads=1
                 )
-            frame.pts, frame.time_base = time, seen.time_base
+            frame.pts, frame.time_base = int(time), seen.time_base
             frame.pict_type = av.video.frame.PictureType.NONE
             yield frame
         yield None
@@ -195,7 +187,7 @@ def _encode(opened: Input, seen: Survey, container: OutputContainer) -> Packets:
     def packets() -> Packets:
         for frame in frames():
             for packet in stream.encode(frame):
-                packet.duration = durations[packet.pts or 0]
+                packet.duration = duration_at(packet.pts or 0, seen.times)
                 yield packet
 
     return packets()

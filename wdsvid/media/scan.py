@@ -15,7 +15,7 @@ from wdsvid.media.container import Input
 from wdsvid.media.decode import decode_frames, open_decoder
 from wdsvid.media.nal import Dependencies, is_length_prefixed
 from wdsvid.media.packets import NotAddressable, locate, read_packets
-from wdsvid.media.playback import digest, display_times, play
+from wdsvid.media.playback import digest, play
 from wdsvid.media.streams import (
     CONTINUED,
     DISPOSABLE,
@@ -26,6 +26,7 @@ from wdsvid.media.streams import (
     VideoStream,
     rows_from,
 )
+from wdsvid.media.timing import as_tick, display_times
 from wdsvid.storage.ranges import Bytes
 
 # Codecs that MP4 holds and that a bare decoder reads from their extradata alone.
@@ -37,14 +38,14 @@ class _Packets:
     """What the demuxer says of each packet."""
 
     rows: "array[int]" = field(default_factory=lambda: array("q"))
-    stamps: list[int | None] = field(default_factory=list)
+    stamps: "array[int]" = field(default_factory=lambda: array("q"))
     durations: "array[int]" = field(default_factory=lambda: array("q"))
-    keyframes: set[int] = field(default_factory=set)
+    is_keyframe: bytearray = field(default_factory=bytearray)
     hidden: set[int] = field(default_factory=set)  # By an edit list.
 
 
 def scan_video(
-    opened: Input, data: Bytes, picture: Picture, expected: list[int] | None = None
+    opened: Input, data: Bytes, picture: Picture, expected: "array[int] | None" = None
 ) -> VideoStream:
     """Decode the whole stream from its packets as training will, and tabulate it.
 
@@ -59,28 +60,27 @@ def scan_video(
 
     def flagged_packets() -> Iterator["av.Packet[Any]"]:
         for number, packet in enumerate(read_packets(data, packets)):
-            packet.is_keyframe = number in listed.keyframes
+            packet.is_keyframe = bool(listed.is_keyframe[number])
             yield packet
 
-    all_closed = all(dependencies.closed[number] for number in listed.keyframes if number)
+    is_keyframe = np.frombuffer(listed.is_keyframe, bool)
+    all_closed = np.array(dependencies.closed)[1:][is_keyframe[1:]].all()
     compares_all = expected is not None or not all_closed
     rough = not compares_all and is_length_prefixed(codec)
     decoder = open_decoder(codec, rough=rough)
-    shown = array("q")
-    digests: dict[int, int] = {}
+    shown, digests = array("I"), array("I")
     for frame in play(decoder, flagged_packets()):
         if frame.pts is None:
             raise NotAddressable
         if frame.pts in listed.hidden:
             continue
-        if compares_all or frame.pts in listed.keyframes:
-            digests[len(shown)] = digest(frame)
+        digests.append(digest(frame) if compares_all or is_keyframe[frame.pts] else 0)
         shown.append(frame.pts)
     if not shown:
         raise Error("its edit list hides every frame. Export the video again.")
     has_frame = np.zeros(len(packets), bool)
     has_frame[np.asarray(shown)] = True
-    if has_frame.sum() < len(shown) or expected not in (None, list(digests.values())):
+    if has_frame.sum() < len(shown) or expected not in (None, digests):
         raise NotAddressable
 
     has_frame[list(listed.hidden)] = True
@@ -91,18 +91,19 @@ def scan_video(
     frames = np.zeros(len(shown), FRAME_ROW)
     frames["packet"] = shown
     last_duration = listed.durations[shown[-1]]
-    frames["time"] = times = display_times([listed.stamps[n] for n in shown], last_duration or 1)
-    last_duration = last_duration or (times[-1] - times[-2] if len(times) > 1 else 1)
+    times = display_times(np.asarray(listed.stamps)[frames["packet"]], last_duration or 1)
+    frames["time"] = times
+    last_duration = last_duration or int(times[-1] - times[-2] if len(times) > 1 else 1)
     stream = VideoStream(
         data=data,
         codec=replace(codec, reorder_depth=decoder.reorder_depth),
         picture=picture,
         time_base=Fraction(opened.video.time_base or 1),
-        visible=(times[0], times[-1] + last_duration),
+        visible=(int(times[0]), int(times[-1]) + last_duration),
         frames=frames,
         packets=packets,
     )
-    _prove_entries(stream, frames, listed.keyframes, dependencies.closed, digests, rough)
+    _prove_entries(stream, frames, is_keyframe, dependencies.closed, digests, rough)
     return stream
 
 
@@ -124,10 +125,9 @@ def _list_packets(opened: Input, data: Bytes, dependencies: Dependencies) -> _Pa
         if packet.has_sidedata("new_extradata"):
             raise NotAddressable
         listed.rows.extend((*locate(packet, data), 0))
-        listed.stamps.append(packet.pts)
+        listed.stamps.append(as_tick(packet.pts))
         listed.durations.append(packet.duration or 0)
-        if packet.is_keyframe:
-            listed.keyframes.add(number)
+        listed.is_keyframe.append(packet.is_keyframe)
         if packet.is_discard:
             listed.hidden.add(number)
         dependencies.add(bytes(packet))
@@ -137,9 +137,9 @@ def _list_packets(opened: Input, data: Bytes, dependencies: Dependencies) -> _Pa
 def _prove_entries(
     stream: VideoStream,
     frames: NDArray[Any],
-    keyframes: set[int],
+    is_keyframe: NDArray[np.bool_],
     closed: list[bool],
-    digests: dict[int, int],
+    digests: "array[int]",
     rough: bool,
 ) -> None:
     """Fill in each frame's entry: the nearest keyframe from which a fresh decoder gets it right.
@@ -148,9 +148,7 @@ def _prove_entries(
     frame up to the next entry is compared. Frames with no such keyframe keep packet 0.
     """
     end = len(frames)
-    is_keyframe = np.zeros(len(stream.packets), bool)
-    is_keyframe[list(keyframes)] = True
-    for index in np.flatnonzero(is_keyframe[frames["packet"]])[::-1].tolist():
+    for index in map(int, np.flatnonzero(is_keyframe[frames["packet"]])[::-1]):
         number = int(frames["packet"][index])
         if number == 0 or frames["packet"][index:end].min() < number:
             continue

@@ -23,8 +23,8 @@ from wdsvid.media.container import Input, open_input
 from wdsvid.media.edit_lists import hide_tails
 from wdsvid.media.muxing import Packets, describe_picture, interleave, retimed, writing_mp4
 from wdsvid.media.packets import check_packets, read_packets
-from wdsvid.media.rewrite import packet_times
 from wdsvid.media.streams import AUDIO_SEEK_STEP, AudioStream, VideoStream, all_rows
+from wdsvid.media.timing import NO_TIME, Ticks, as_tick, counted_from, packet_times
 from wdsvid.storage.ranges import Bytes, TemporaryBytes
 
 
@@ -72,7 +72,7 @@ class Splicer(ExitStack):
         super().__init__()
         self._scratch = scratch
         self._sources: dict[VideoStream | AudioStream, Input] = {}
-        self._stamps: dict[VideoStream, list[int | None]] = {}
+        self._stamps: dict[VideoStream, Ticks] = {}
 
     def splice(
         self, videos: Sequence[Excerpt], sound: SoundExcerpt | None
@@ -112,7 +112,8 @@ class Splicer(ExitStack):
         old, wanted = excerpt
         source = self._source(old)
         if old not in self._stamps:  # The tables do not time the packets that show nothing.
-            self._stamps[old] = [packet.pts for packet in source.packets(source.video)]
+            ticks = (as_tick(packet.pts) for packet in source.packets(source.video))
+            self._stamps[old] = np.fromiter(ticks, np.int64)
         frames = old.frames[wanted.start : wanted.stop].copy()
         first, last = int(frames["entry"].min()), old.last_packet_of(int(frames["packet"].max()))
         origin, end = int(frames["time"][0]), int(excerpt.duration / old.time_base)
@@ -121,16 +122,16 @@ class Splicer(ExitStack):
         frames["entry"] -= first
         rows = old.packets[first : last + 1]
 
-        stamps = [None if s is None else s - origin for s in self._stamps[old][first : last + 1]]
-        shown = dict(zip(frames["packet"].tolist(), frames["time"].tolist(), strict=True))
-        late = {n: s for n, s in enumerate(stamps) if s is not None and s >= end and n not in shown}
-        times = [time or 0 for time in packet_times(stamps, late | shown, 0)]
+        stamps = counted_from(origin, self._stamps[old][first : last + 1])
+        given = np.where(stamps >= end, stamps, NO_TIME)
+        given[frames["packet"]] = frames["time"]
+        times = packet_times(stamps, given)
         stream = container.add_stream_from_template(source.video, opaque=True)
         stream.time_base = old.time_base
         describe_picture(stream, old.picture)
 
         def packets() -> Packets:
-            entries = set(frames["entry"].tolist())
+            entries = set(np.unique(frames["entry"]).tolist())
             for number, packet in enumerate(read_packets(old.data, rows)):
                 packet.is_keyframe = number in entries
                 yield packet
@@ -162,9 +163,9 @@ class Splicer(ExitStack):
 def _moved(old: VideoStream | AudioStream, track: av.stream.Stream, data: Bytes) -> dict[str, Any]:
     """The fields of a stream that change when its packets become `track` of `data`."""
     rows = all_rows(old.packets).copy()
-    entries = [(entry.pos, entry.size) for entry in track.index_entries]
-    if [size for _, size in entries] != rows["size"].tolist():
+    entries = np.fromiter(((one.pos, one.size) for one in track.index_entries), (np.int64, 2))
+    if not np.array_equal(entries[:, 1], rows["size"]):
         raise Error("its packets change when they are copied into a new MP4. Convert it first.")
-    rows["offset"] = [position for position, _ in entries]
+    rows["offset"] = entries[:, 0]
     check_packets(data, rows)
     return {"data": data, "packets": rows}

@@ -20,6 +20,7 @@ from wdsvid.media.ingest import scan
 from wdsvid.media.muxing import TICKS_A_FRAME, average_rate, describe_picture, writing_mp4
 from wdsvid.media.splice import Excerpt
 from wdsvid.media.streams import BT601, RGB_MATRIX, UNSPECIFIED, Picture, VideoStream
+from wdsvid.media.timing import Ticks, duration_at
 from wdsvid.storage.ranges import TemporaryBytes
 
 # Fixed B-frames that nothing refers to can be left out when a clip does not want them.
@@ -53,6 +54,7 @@ def transcode(
     """Return the new stream, and which frame of the old one each of its frames is."""
     old = excerpt.stream
     kept, times, time_base = _timing(excerpt, settings.fps)
+    duration = int(times[-1]) * time_base
     picture = _scaled(old.picture, settings.short_side)
     frames = _frames(old, kept, picture)
     first = next(frames)
@@ -68,41 +70,38 @@ def transcode(
             encoder = stream.codec_context
             encoder.width, encoder.height = picture.width, picture.height
             encoder.pix_fmt, encoder.time_base, encoder.thread_count = "yuv420p", time_base, 1
-            encoder.framerate = average_rate(len(kept), times[-1] * time_base)
+            encoder.framerate = average_rate(len(kept), duration)
             encoder.colorspace, encoder.color_range = first.colorspace, first.color_range
             encoder.color_primaries, encoder.color_trc = first.color_primaries, first.color_trc
             describe_picture(stream, picture)
-            durations = dict(zip(times, np.diff(times).tolist(), strict=False))
             frame: av.VideoFrame | None = first
-            for time in times:
+            for time in map(int, times):
                 if frame:
                     frame.pts, frame.time_base = time, time_base
                     frame.pict_type = av.video.frame.PictureType.NONE
                 for packet in stream.encode(frame):
-                    packet.duration = durations[packet.pts or 0]
+                    packet.duration = duration_at(packet.pts or 0, times)
                     container.mux(packet)
                 frame = next(frames, None)
         new = scan("", TemporaryBytes(file), picture).video
-    end = new.visible[0] + round(times[-1] * time_base / new.time_base)
+    end = new.visible[0] + round(duration / new.time_base)
     patched = tuple(np.flatnonzero(np.isin(kept, old.patched)).tolist())
     return replace(new, visible=(new.visible[0], end), patched=patched), kept
 
 
-def _timing(
-    excerpt: Excerpt, fps: Fraction | None
-) -> tuple[NDArray[np.int64], list[int], Fraction]:
+def _timing(excerpt: Excerpt, fps: Fraction | None) -> tuple[NDArray[np.int64], Ticks, Fraction]:
     """The frames to keep; their new times, and then the end; and the seconds in a tick."""
     stream, wanted = excerpt
     ticks = stream.frames[wanted.start : wanted.stop]["time"]
     ticks = ticks - ticks[0]
     if fps is None:
         end = int(excerpt.duration / stream.time_base)
-        return np.array(wanted), [*ticks.tolist(), end], stream.time_base
+        return np.arange(wanted.start, wanted.stop), np.append(ticks, end), stream.time_base
     count = max(1, round(excerpt.duration * fps))
     slots = np.arange(count) / float(fps * stream.time_base)
     slack = 0.499 * np.median(np.diff(ticks)) if len(ticks) > 1 else 0
     kept = wanted.start + ticks.searchsorted(slots + slack, "right") - 1
-    times = [n * fps.denominator * TICKS_A_FRAME for n in range(count + 1)]
+    times = np.arange(count + 1) * fps.denominator * TICKS_A_FRAME
     return kept, times, Fraction(1, TICKS_A_FRAME * fps.numerator)
 
 

@@ -41,7 +41,7 @@ def facts_of(shard: str, key: str, members: dict[str, Bytes]) -> dict[str, Any]:
     sample = read_sample(shard, key, members)
     video = sample["video"]
     media = parts_of(video)[0]
-    entries = set(all_rows(media.video.frames)["entry"].tolist())
+    entries = np.unique(all_rows(media.video.frames)["entry"])
     with parsing("frame table"):
         input_id = str(BlockReader(members["frames.mp"], "frame table").directory["input_id"])
     people = [Presence.of(track) for track in sample["tracks"].values()]
