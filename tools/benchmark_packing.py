@@ -40,7 +40,11 @@ container = av.open(sys.argv[1])
 container.streams.video[0].thread_count = 1
 collections.deque(container.decode(), maxlen=0)
 """
-PACKING = "import wdsvid; wdsvid.pack(sys.argv[1], sys.argv[2], strict=True, quiet=True)"
+PACKING = """
+import tempfile, wdsvid
+with tempfile.TemporaryDirectory() as out:
+    wdsvid.pack(sys.argv[1], out, transcode="transcode" in sys.argv, strict=True, quiet=True)
+"""
 PEAK = """
 own = next(line for line in open("/proc/self/status") if line.startswith("VmHWM")).split()[1]
 print(own, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
@@ -132,6 +136,27 @@ def planning(manifest: Path, rounds: int, report: Report) -> None:
     report.value(f"MB to plan {manifest.stem}", max(peaks), highest=1000)
 
 
+def memory(data: Path, work: Path, report: Report) -> None:
+    peaks = {}
+    for minutes in (1, 10, 60):
+        folder = Path(str(long_video(data, work, minutes)).removesuffix("-shards"))
+        with tempfile.TemporaryDirectory() as scratch:
+            (alone := Path(scratch, "long.mp4")).symlink_to(folder / "long.mp4")
+            cases = {
+                "to decode": (DECODING, alone),
+                "for an MP4": (PACKING, alone),
+                "for Matroska": (PACKING, remuxed(alone, alone, alone.with_suffix(".mkv"))),
+                "with annotations": (PACKING, folder),
+                "to transcode": (PACKING, folder, "transcode"),
+            }
+            for name, command in cases.items():
+                peaks[name, minutes] = peak_megabytes(*command)
+                report.value(f"MB {name}, {minutes} minutes", peaks[name, minutes])
+    for name in cases:
+        growth = peaks[name, 10] / peaks[name, 1]
+        report.value(f"memory {name}, at 10 minutes over 1", growth, highest=1.1)
+
+
 def run(data: Path, work: Path, rounds: int, report: Report) -> None:
     sources = prepare_sources(data, work)
     for source in sources[:2]:
@@ -164,13 +189,4 @@ def run(data: Path, work: Path, rounds: int, report: Report) -> None:
     command = [sys.executable, "-m", "wdsvid", "--help"]
     starts = [seconds_of(lambda: subprocess.run(command, capture_output=True)) for _ in range(5)]
     report.value("seconds for --help", sorted(starts)[2], highest=0.3)
-    for minutes in (1, 10):
-        folder = Path(str(long_video(data, work, minutes)).removesuffix("-shards"))
-        with tempfile.TemporaryDirectory() as scratch:
-            (alone := Path(scratch, "long.mp4")).symlink_to(folder / "long.mp4")
-            report.value(f"MB to decode {minutes} minutes", peak_megabytes(DECODING, alone))
-            for name, source in (("alone", alone), ("with annotations", folder)):
-                report.value(
-                    f"MB for {minutes} minutes {name}",
-                    peak_megabytes(PACKING, source, f"{scratch}/{name}"),
-                )
+    memory(data, work, report)

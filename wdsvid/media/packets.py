@@ -13,7 +13,7 @@ from wdsvid import watchdog
 from wdsvid.errors import Error
 from wdsvid.storage.ranges import Bytes
 
-_LARGEST_READ, _MOST_AT_ONCE = 4 << 20, 4096  # Bytes, and packets.
+_LARGEST_READ, _MOST_AT_ONCE = 4 << 20, 1024  # Bytes, and packets.
 _MADE_TOGETHER = 32
 _LARGEST_GAP = 256 << 10  # Reading through a smaller gap is cheaper than another request.
 

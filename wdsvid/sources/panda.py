@@ -7,6 +7,7 @@ from typing import Any
 
 from wdsvid.errors import Error, UnavailableError, about
 from wdsvid.shards.sample import Span
+from wdsvid.sources.large_json import convert_json, pairs_of, whole
 from wdsvid.sources.names import is_video_name, name_below
 from wdsvid.sources.origins import MediaFile
 from wdsvid.sources.record import Details, Found, Options, Record, Refusal
@@ -24,8 +25,11 @@ def recognises(path: Path, options: Options) -> bool:
 
 
 def _has_spans(path: Path) -> bool:
+    def timestamps(content: Any) -> Any:
+        return whole(pop_key(dict(pairs_of(content, "")), "timestamp"))
+
     try:
-        spans = pop_key(as_object(read_json(path), ""), "timestamp")
+        spans = convert_json(path, timestamps)
     except Error:
         return False
     return isinstance(spans, list) and bool(spans) and isinstance(spans[0], list)
