@@ -5,6 +5,10 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any, Generic, TypeVar
 
+import numpy as np
+from numpy.typing import NDArray
+
+from wdsvid import watchdog
 from wdsvid.storage.spool import Place, Spool
 
 Row = TypeVar("Row", bound=tuple[Any, ...])
@@ -37,13 +41,15 @@ class ByFrame(Generic[Row]):
     def frames(self) -> Iterator[int]:
         return (row[0] for row in self)
 
-    def renumbered(self, kept: Iterable[int]) -> Iterator[Any]:
-        """The rows of each of the `kept` frames, which are now numbered from 0."""
-        for number, group in stretches((was, now) for now, was in enumerate(kept)):
-            rows = dict(stretches(self._stretch(number), 1))
-            for was, now in group:
+    def renumbered(self, kept: NDArray[np.int64]) -> Iterator[Any]:
+        """The rows of each of the sorted `kept` frames, which are now numbered from 0."""
+        for number in sorted(self._places):
+            start, stop = kept.searchsorted([number * _STRETCH, (number + 1) * _STRETCH]).tolist()
+            rows = dict(stretches(self._stretch(number), 1)) if start < stop else {}
+            for now, was in enumerate(kept[start:stop].tolist(), start):
                 yield from ((now, *row[1:]) for row in rows.get(was, ()))
 
     def _stretch(self, number: int) -> list[Row]:
-        rows = (row for place in self._places.get(number, ()) for row in self._spool.get(place))
+        watchdog.note_progress()
+        rows = (row for place in self._places[number] for row in self._spool.get(place))
         return sorted(rows, key=itemgetter(0))

@@ -27,10 +27,10 @@ def renumbered(
         control = int(np.abs(kept - part.control_frame).argmin())
     return replace(
         part,
-        detections=ByFrame(spool, part.detections.renumbered(map(int, kept))),
+        detections=ByFrame(spool, part.detections.renumbered(kept)),
         valid_frames=np.flatnonzero(np.isin(kept, part.valid_frames)),
         control_frame=control,
-        masks=ByFrame(spool, part.masks.renumbered(map(int, kept))),
+        masks=ByFrame(spool, part.masks.renumbered(kept)),
     )
 
 

@@ -25,8 +25,8 @@ _BATCH = 128
 _CONCURRENT_LOOKUPS = 32
 
 
-class _Spool:
-    """Records wait in a private temporary file, so that only a few numbers are held for each."""
+class _WaitingRecords:
+    """They are in a private temporary file, so that only a few numbers are held for each."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file, self._count = file, 0
@@ -61,14 +61,14 @@ class Plan:
         self.settings, self.existing = settings, existing
         self.refusals, self.notes = found.refusals, found.notes
         self.already_packed, self.has_content = 0, False
-        self._spool = _Spool(spool)
+        self._waiting = _WaitingRecords(spool)
         self._digest = hashlib.sha256(json.dumps(settings.as_dict()).encode() + existing.digest)
         self._jobs: dict[bytes, int] = {}  # By a hash of the name.
         self._is_whole = bytearray()  # Whether each job has a record with no span.
         self._spans: set[bytes] = set()
         self._job_of, self._sizes = array("q"), array("q")
         for batch, sizes in _sized(_batches(found.records)):
-            self._spool.extend(self._admitted(batch, sizes))
+            self._waiting.extend(self._admitted(batch, sizes))
         for refusal in self.refusals:
             existing.refused.pop(refusal.source, None)
 
@@ -132,7 +132,7 @@ class Plan:
     def jobs(self, shard: int) -> Iterator[Job]:
         for job in self._jobs_of(shard):
             numbers = self._order[self._job_starts[job] : self._job_starts[job + 1]]
-            yield [self._spool[number] for number in numbers.tolist()]
+            yield [self._waiting[number] for number in numbers.tolist()]
 
     def _jobs_of(self, shard: int) -> range:
         number = shard - self.shards.start

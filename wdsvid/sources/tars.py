@@ -188,5 +188,7 @@ def _packed_details(packed: PackedSample) -> Details:
         frames = np.arange(start, min(start + _MASKS_AT_ONCE, len(video)))
         tracks = (read_packed(packed) if start else sample)["tracks"]  # Each keeps all it has read.
         for table, (_, _, part) in zip(mask_tables, every_part(tracks), strict=True):
-            table.extend(zip(frames.tolist(), stored_masks(part, frames), strict=True))
+            found = zip(frames.tolist(), stored_masks(part, frames), strict=True)
+            is_valid = np.isin(frames, part.valid_frames)  # These need a mask, if an empty one.
+            table.extend((n, mask) for n, mask in found if mask or is_valid[n - start])
     return Details(sample["caption"], sample["label"], sample["meta"], drafts)
