@@ -100,8 +100,7 @@ def run(data: Path, work: Path, rounds: int, report: Report) -> None:
     identity = wdsvid.presets.identity(
         width=720, is_train_face=True, crop="subject", dtype=torch.uint8
     )
-    latency_cost(
-        "identity on the ConsisID video", real.shards, identity, 40, min(rounds, 3), report
-    )
-    latency_cost("2 s clips at 720p", large.shards, short, 40, min(rounds, 3), report)
-    latency_cost("2 s clips of a long video at 320x180", shards, short, 200, min(rounds, 3), report)
+    turns = 2 * rounds  # One turn's ratio varies by a tenth or more.
+    latency_cost("identity on the ConsisID video", real.shards, identity, 40, turns, report)
+    latency_cost("2 s clips at 720p", large.shards, short, 40, turns, report)
+    latency_cost("2 s clips of a long video at 320x180", shards, short, 200, turns, report)

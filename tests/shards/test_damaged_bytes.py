@@ -64,8 +64,10 @@ def read_index(folder, index):
 def read(tmp_path_factory):
     folder = tmp_path_factory.mktemp("damaged")
     (folder / "shard-000000.tar").symlink_to(FOLDER / "shard-000000.tar")
-    return lambda name, data: (
-        read_index(folder, data) if name == "index" else read_sample(MEMBERS | {name: data})
+    return lambda changed: (
+        read_index(folder, changed["index"])
+        if "index" in changed
+        else read_sample(MEMBERS | changed)
     )
 
 
@@ -79,12 +81,10 @@ def read(tmp_path_factory):
 def test_changed_or_missing_bytes(read, name, place, patch, is_cut):
     sound = MEMBERS.get(name, INDEX)
     start = int(place * len(sound))
-    expected = read(name, sound)
+    expected = read({name: sound})
+    damaged = sound[:start] + patch + sound[start + len(patch) :] * (not is_cut)
     with suppress(wdsvid.Error):
-        assert (
-            read(name, sound[:start] + patch + sound[start + len(patch) :] * (not is_cut))
-            == expected
-        )
+        assert read({name: damaged}) == expected
 
 
 def places(value):
@@ -92,6 +92,13 @@ def places(value):
         yield value, key
         if isinstance(value[key], dict | list):
             yield from places(value[key])
+
+
+def written(directory, blocks):
+    writer = BlockWriter()
+    for block in blocks:
+        writer.add(block)
+    return all_of(writer.finish(directory)), writer.head(directory)
 
 
 @settings(max_examples=500)
@@ -105,13 +112,15 @@ def test_wrong_values_behind_valid_checksums(read, name, data):
         [b"\xff" * len(old), b"\x7f" * len(old), bytes(len(old))] if isinstance(old, bytes) else []
     )
     holder[key] = data.draw(st.sampled_from(same_length + ODD_VALUES))
-    writer = BlockWriter()
-    for block in blocks:
-        writer.add(block)
+    member, head = written(directory, blocks)
+    changed = {name: member}
+    if name == "masks.mp":  # Its checksums are in the tracks member too.
+        directory, blocks = container(MEMBERS["tracks.mp"])
+        changed["tracks.mp"], _ = written(directory | {"masks_head": head}, blocks)
     tracemalloc.start()
     try:
         with suppress(wdsvid.Error), np.errstate(all="ignore"):
-            read(name, all_of(writer.finish(directory)))
+            read(changed)
         assert tracemalloc.get_traced_memory()[1] < 64 << 20
     finally:
         tracemalloc.stop()

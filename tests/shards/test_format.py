@@ -94,6 +94,8 @@ def test_boxes_and_masks_can_be_read(people):
     np.testing.assert_array_equal(
         np.frombuffer(boxes["box"], "<f8").reshape(-1, 4)[row], box + 0.25
     )
+    head_size = 37 + struct.unpack_from(">I", sample["masks.mp"], 21)[0]
+    assert directory["masks_head"] == sample["masks.mp"][:head_size]
     masks = mask_blocks[dict(part["masks"])[100 // directory["mask_frames"]]]
     ((_, left, top, width, height, bits),) = [mask for mask in masks if mask[0] == 100]
     pixels = np.unpackbits(

@@ -136,6 +136,21 @@ def test_of_a_long_video_only_the_clip_is_fetched_and_only_once(long):
     assert sum(name.endswith(".tar") for name, _, _ in server.requests) == 2
 
 
+def test_a_long_videos_boxes_and_masks_take_one_request_each(long, tmp_path):
+    random = np.random.default_rng(0)
+    boxes = np.add((2, 2, 30, 20), random.random((1500, 4)))
+    masks = random.random((1500, 32, 48)) < 0.5
+    track = {"id": 1, "part": "face", "boxes": boxes, "masks": masks}
+    video = long.parent / "v.mp4"
+    wdsvid.pack([{"video": video, "tracks": [track]}], tmp_path / "shards", quiet=True)
+    pipeline = [lambda one: one | {"video": one["video"][1010:1030]}, stages.PickTrack(())]
+    with serving(tmp_path / "shards") as server:
+        (batch,) = wdsvid.Loader(server.url, [*pipeline, stages.Decode()])
+    assert np.allclose(batch["boxes"][0], boxes[1010:1030])
+    assert np.array_equal(batch["masks"][0] > 0, masks[1010:1030])
+    assert sum(name.endswith(".tar") for name, _, _ in server.requests) == 4
+
+
 def cached_bytes(folder):
     return sum(path.stat().st_size for path in folder.rglob("*.wdspage"))
 

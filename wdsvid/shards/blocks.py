@@ -82,20 +82,23 @@ class BlockWriter:
             self.add_rows(rows[start : start + block_rows])
         return {"rows": len(rows), "block_rows": block_rows, "first_block": first}
 
-    def finish(self, directory: dict[str, Any]) -> Spool:
+    def head(self, directory: dict[str, Any]) -> bytes:
+        """All that comes before the blocks."""
         listing = np.array(self._listing, "<u4").tobytes()
         packed = zlib.compress(pack_value({**directory, "blocks": listing}))
-        head = _HEAD.pack(_CRC_KEY, zlib.crc32(packed), _DIRECTORY_KEY, len(packed))
-        start = head + packed + _BLOCKS_KEY + self._blocks.size.to_bytes(4, "big")
-        return Spool(chain([start], chunks(self._blocks)))
+        start = _HEAD.pack(_CRC_KEY, zlib.crc32(packed), _DIRECTORY_KEY, len(packed))
+        return start + packed + _BLOCKS_KEY + self._blocks.size.to_bytes(4, "big")
+
+    def finish(self, directory: dict[str, Any]) -> Spool:
+        return Spool(chain([self.head(directory)], chunks(self._blocks)))
 
 
 class BlockReader:
-    """Reads the directory at once, and each block when it is first wanted."""
+    """Reads the directory at once, unless given the `head`, and each block when it is wanted."""
 
-    def __init__(self, data: Bytes, what: str) -> None:
+    def __init__(self, data: Bytes, what: str, head: bytes = b"") -> None:
         self._data, self.what = data, what
-        self._prefix = data.read(0, min(data.size, FIRST_READ))
+        self._prefix = head or data.read(0, min(data.size, FIRST_READ))
         self._cache: dict[int, Any] = {}
         crc_key, crc, directory_key, length = _HEAD.unpack_from(self._prefix.ljust(_HEAD.size))
         if (crc_key, directory_key) != (_CRC_KEY, _DIRECTORY_KEY):

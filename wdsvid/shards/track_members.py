@@ -45,6 +45,7 @@ def write_tracks(parts: Sequence[CheckedPart]) -> tuple[Bytes, Bytes]:
             }
         )
     directory = {"box_frames": _BOX_FRAMES, "mask_frames": _MASK_FRAMES, "parts": entries}
+    directory["masks_head"] = masks.head({})  # It saves a request for each clip of a long video.
     return boxes.finish(directory), masks.finish({})
 
 
@@ -83,7 +84,7 @@ class _Members:
 
     @cached_property
     def masks(self) -> BlockReader:
-        return BlockReader(self._masks, "masks member")
+        return BlockReader(self._masks, "masks member", self.boxes.directory["masks_head"])
 
 
 class _Store:

@@ -10,7 +10,6 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from fsspec.asyn import sync
 from fsspec.core import url_to_fs
 
 from wdsvid.errors import MissingFileError, UnavailableError, UsageError
@@ -120,18 +119,18 @@ def _fetch_http(
             if response.status == 404:
                 raise FileNotFoundError(url)
             response.raise_for_status()
-            position, size = _first_byte(response, start), _file_size(response)
+            position = _first_byte(response, start)
             while chunk := await response.content.readany():
-                silence.reschedule(filesystem.loop.time() + timeout)
                 end = None if stop is None else stop - position
                 received.extend(chunk[max(0, start - position) : end])
                 position += len(chunk)
                 if stop is not None and position >= stop:
                     return
-            if position < size:  # It hung up without a sign, or limits what it sends at once.
+                silence.reschedule(filesystem.loop.time() + timeout)
+            if position < _file_size(response):  # It hung up quietly, or limits what it sends.
                 raise ConnectionError("the response ended early")
 
-    sync(filesystem.loop, stream)
+    asyncio.run_coroutine_threadsafe(stream(), filesystem.loop).result()
 
 
 def _file_size(response: Any) -> int:
