@@ -1,6 +1,7 @@
 """Decoding chosen frames: packets go from the frame table to a bare decoder, with no seeking."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple, cast
 
 import av
@@ -105,7 +106,8 @@ def _decode_run(
                 yield from decoder.decode(packet)
             except av.FFmpegError:
                 continue  # Lead-in may be undecodable. A wanted frame's loss is caught below.
-        yield from decoder.decode(None)
+        with suppress(av.FFmpegError):
+            yield from decoder.decode(None)
 
     decoded = frames()
     for number, index in zip(map(int, run.wanted), map(int, run.indices), strict=True):

@@ -21,7 +21,7 @@ from wdsvid.media.patching import Patcher
 from wdsvid.media.playback import DamagedError, Play, play
 from wdsvid.media.rewrite import Survey, rewrite, survey
 from wdsvid.media.rewrite_audio import add_audio, needs_flac
-from wdsvid.media.scan import STORABLE_CODECS, describe_codec, scan_video
+from wdsvid.media.scan import STORABLE_CODECS, describe_codec, list_packets, scan_video
 from wdsvid.media.streams import AudioStream, Media, Picture, VideoCodec, all_rows
 from wdsvid.storage.ranges import Bytes, TemporaryBytes
 
@@ -111,9 +111,10 @@ def _ingest(data: Bytes, name: str, scratch: Path | None, patched_play: Play | N
 
 def scan(name: str, data: Bytes, picture: Picture, digests: "array[int] | None" = None) -> Media:
     with open_input(data) as opened:
-        video = scan_video(opened, data, picture, digests)
-        if opened.audio is None:
-            return Media(name, video, None)
+        listed, has_sound = list_packets(opened, data), opened.audio is not None
+    video = scan_video(listed, data, picture, digests)
+    if not has_sound:
+        return Media(name, video, None)
     with open_input(data, sound_only=True, glance=True) as opened:
         return Media(name, video, scan_audio(opened, data, video.visible[0] * video.time_base))
 

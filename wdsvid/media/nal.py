@@ -2,10 +2,14 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+from numpy.typing import NDArray
+
 from wdsvid.media.streams import VideoCodec
 
 # In these codecs a keyframe resets every reference.
 _CLOSED_KEYFRAMES = {"av1", "vp9", "mjpeg"}
+_NO_LAYER = 255
 
 
 class Dependencies:
@@ -19,14 +23,14 @@ class Dependencies:
         self._is_hevc = codec.name == "hevc"
         self._length_size = _length_size(codec)
         self._parameters_in_band: set[bytes] = set()
-        self._unreferenced_layers: list[int | None] = []
+        self._unreferenced_layers = bytearray()
         self._top_layer = 0
-        self.closed: list[bool] = []
+        self.closed = bytearray()
 
     def add(self, payload: bytes) -> None:
         if not self._length_size:
             self.closed.append(self._codec.name in _CLOSED_KEYFRAMES)
-            self._unreferenced_layers.append(None)
+            self._unreferenced_layers.append(_NO_LAYER)
             return
         kinds, parameters, layer = set(), set(), 0
         for unit in _units(payload, self._length_size):
@@ -40,12 +44,13 @@ class Dependencies:
         self._top_layer = max(self._top_layer, layer)
         # A parameter set sent earlier, and not repeated here, might be needed later in the GOP.
         self.closed.append("idr" in kinds and parameters == self._parameters_in_band)
-        self._unreferenced_layers.append(layer if kinds - {"other"} == {"unreferenced"} else None)
+        is_unreferenced = kinds - {"other"} == {"unreferenced"}
+        self._unreferenced_layers.append(layer if is_unreferenced else _NO_LAYER)
 
     @property
-    def disposable(self) -> list[bool]:
+    def disposable(self) -> NDArray[np.bool_]:
         # In HEVC, "unreferenced" holds only within a temporal layer: higher ones may still refer.
-        return [layer == self._top_layer for layer in self._unreferenced_layers]
+        return np.equal(np.array(self._unreferenced_layers, np.uint8), self._top_layer)
 
     @staticmethod
     def _h264_kind(unit: memoryview) -> str:

@@ -7,6 +7,8 @@ from math import isfinite
 from typing import Any
 
 import av
+import numpy as np
+from numpy.typing import NDArray
 
 from wdsvid.errors import Error, UsageError
 from wdsvid.media.container import GET_AGAIN, Input
@@ -106,7 +108,7 @@ def _decode(
 
 
 def _spoilt(
-    failed: set[int], stamps: list[int], keyframes: list[int], disposable: list[bool]
+    failed: set[int], stamps: list[int], keyframes: list[int], disposable: NDArray[np.bool_]
 ) -> set[int]:
     """Damage spreads to the next keyframe, and to the frames that lead into that one."""
     spoilt = set()

@@ -2,7 +2,7 @@
 
 from array import array
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
 
@@ -33,38 +33,65 @@ from wdsvid.storage.ranges import Bytes
 STORABLE_CODECS = {"h264", "hevc", "av1", "vp9", "mpeg4", "mpeg2video", "mjpeg"}
 
 
-@dataclass
-class _Packets:
-    """What the demuxer says of each packet."""
+@dataclass(frozen=True)
+class Listing:
+    """What the demuxer and the packets' headers say. It outlives the demuxer's larger index."""
 
-    rows: "array[int]" = field(default_factory=lambda: array("q"))
-    stamps: "array[int]" = field(default_factory=lambda: array("q"))
-    durations: "array[int]" = field(default_factory=lambda: array("q"))
-    is_keyframe: bytearray = field(default_factory=bytearray)
-    hidden: set[int] = field(default_factory=set)  # By an edit list.
+    codec: VideoCodec
+    time_base: Fraction
+    packets: NDArray[Any]
+    stamps: "array[int]"
+    durations: "array[int]"
+    is_keyframe: NDArray[np.bool_]
+    is_closed: NDArray[np.bool_]
+    is_disposable: NDArray[np.bool_]
+    hidden: set[int]  # By an edit list.
+
+
+def list_packets(opened: Input, data: Bytes) -> Listing:
+    codec = describe_codec(opened.video.codec_context)
+    if codec.name not in STORABLE_CODECS:
+        raise NotAddressable
+    dependencies, hidden = Dependencies(codec), set()
+    rows, stamps, durations, is_keyframe = array("q"), array("q"), array("q"), bytearray()
+    for number, packet in enumerate(opened.packets(opened.video)):
+        if packet.has_sidedata("new_extradata"):
+            raise NotAddressable
+        rows.extend((*locate(packet, data), 0))
+        stamps.append(as_tick(packet.pts))
+        durations.append(packet.duration or 0)
+        is_keyframe.append(packet.is_keyframe)
+        if packet.is_discard:
+            hidden.add(number)
+        dependencies.add(bytes(packet))
+    return Listing(
+        codec=codec,
+        time_base=Fraction(opened.video.time_base or 1),
+        packets=rows_from(rows, VIDEO_PACKET_ROW),
+        stamps=stamps,
+        durations=durations,
+        is_keyframe=np.array(is_keyframe, bool),
+        is_closed=np.array(dependencies.closed, bool),
+        is_disposable=dependencies.disposable,
+        hidden=hidden,
+    )
 
 
 def scan_video(
-    opened: Input, data: Bytes, picture: Picture, expected: "array[int] | None" = None
+    listed: Listing, data: Bytes, picture: Picture, expected: "array[int] | None" = None
 ) -> VideoStream:
     """Decode the whole stream from its packets as training will, and tabulate it.
 
     `expected` holds the digests that the frames must have, if the file is a copy of another.
     """
-    codec = describe_codec(opened.video.codec_context)
-    if codec.name not in STORABLE_CODECS:
-        raise NotAddressable
-    dependencies = Dependencies(codec)
-    listed = _list_packets(opened, data, dependencies)
-    packets = rows_from(listed.rows, VIDEO_PACKET_ROW)
+    codec, packets, is_keyframe = listed.codec, listed.packets, listed.is_keyframe
 
     def flagged_packets() -> Iterator["av.Packet[Any]"]:
         for number, packet in enumerate(read_packets(data, packets)):
-            packet.is_keyframe = bool(listed.is_keyframe[number])
+            packet.is_keyframe = bool(is_keyframe[number])
             yield packet
 
-    is_keyframe = np.frombuffer(listed.is_keyframe, bool)
-    all_closed = np.array(dependencies.closed)[1:][is_keyframe[1:]].all()
+    all_closed = listed.is_closed[1:][is_keyframe[1:]].all()
     compares_all = expected is not None or not all_closed
     rough = not compares_all and is_length_prefixed(codec)
     decoder = open_decoder(codec, rough=rough)
@@ -85,7 +112,7 @@ def scan_video(
 
     has_frame[list(listed.hidden)] = True
     continued = np.append(~has_frame[1:], False)
-    disposable = np.array(dependencies.disposable) & has_frame & ~continued
+    disposable = listed.is_disposable & has_frame & ~continued
     packets["flags"] = DISPOSABLE * disposable + CONTINUED * continued
 
     frames = np.zeros(len(shown), FRAME_ROW)
@@ -98,12 +125,12 @@ def scan_video(
         data=data,
         codec=replace(codec, reorder_depth=decoder.reorder_depth),
         picture=picture,
-        time_base=Fraction(opened.video.time_base or 1),
+        time_base=listed.time_base,
         visible=(int(times[0]), int(times[-1]) + last_duration),
         frames=frames,
         packets=packets,
     )
-    _prove_entries(stream, frames, is_keyframe, dependencies.closed, digests, rough)
+    _prove_entries(stream, frames, is_keyframe, listed.is_closed, digests, rough)
     return stream
 
 
@@ -119,26 +146,11 @@ def describe_codec(context: av.VideoCodecContext) -> VideoCodec:
     )
 
 
-def _list_packets(opened: Input, data: Bytes, dependencies: Dependencies) -> _Packets:
-    listed = _Packets()
-    for number, packet in enumerate(opened.packets(opened.video)):
-        if packet.has_sidedata("new_extradata"):
-            raise NotAddressable
-        listed.rows.extend((*locate(packet, data), 0))
-        listed.stamps.append(as_tick(packet.pts))
-        listed.durations.append(packet.duration or 0)
-        listed.is_keyframe.append(packet.is_keyframe)
-        if packet.is_discard:
-            listed.hidden.add(number)
-        dependencies.add(bytes(packet))
-    return listed
-
-
 def _prove_entries(
     stream: VideoStream,
     frames: NDArray[Any],
     is_keyframe: NDArray[np.bool_],
-    closed: list[bool],
+    closed: NDArray[np.bool_],
     digests: "array[int]",
     rough: bool,
 ) -> None:
