@@ -1,5 +1,6 @@
 """Packing against decoding everything once; two workers against one; planning; memory."""
 
+import math
 import subprocess
 import sys
 import tempfile
@@ -51,14 +52,11 @@ print(own, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
 
 
-def peak_megabytes(program: str, *arguments: object) -> float:
-    """Of a fresh process or of its largest worker."""
+def peak_megabytes(program: str, *arguments: object) -> tuple[float, float]:
+    """Of a fresh process, and of its largest worker."""
     command = [sys.executable, "-c", f"import resource, sys\n{program}{PEAK}", *map(str, arguments)]
-    return (
-        max(map(int, subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.split()))
-        * 1024
-        / 1e6
-    )
+    own, worker = map(int, subprocess.check_output(command).split())
+    return own * 1024 / 1e6, worker * 1024 / 1e6
 
 
 def decode_once(videos: list[Path], masks: list[Path]) -> None:
@@ -123,7 +121,7 @@ def planning(manifest: Path, rounds: int, report: Report) -> None:
     peaks: list[float] = []
 
     def plan() -> None:
-        peaks.append(peak_megabytes(PLANNING, manifest, ROWS))
+        peaks.extend(peak_megabytes(PLANNING, manifest, ROWS))
 
     contenders = {
         "plan": lambda _: seconds_of(plan),
@@ -150,11 +148,15 @@ def memory(data: Path, work: Path, report: Report) -> None:
                 "to transcode": (PACKING, folder, "transcode"),
             }
             for name, command in cases.items():
-                peaks[name, minutes] = peak_megabytes(*command)
-                report.value(f"MB {name}, {minutes} minutes", peaks[name, minutes])
+                own, worker = peak_megabytes(*command)
+                peaks[name, minutes] = worker or own
+                report.value(f"MB {name}, {minutes} minutes", worker or own)
+                if worker:
+                    report.value(f"MB in its parent {name}, {minutes} minutes", own)
     for name in cases:
-        growth = peaks[name, 10] / peaks[name, 1]
-        report.value(f"memory {name}, at 10 minutes over 1", growth, highest=1.1)
+        growth = peaks[name, 60] / peaks[name, 1]
+        most = math.inf if name == "to decode" else 1.1  # Flat, but for noise.
+        report.value(f"memory {name}, at an hour over a minute", growth, highest=most)
 
 
 def run(data: Path, work: Path, rounds: int, report: Report) -> None:
