@@ -94,3 +94,11 @@ def test_ranks_outside_each_others_process_group_get_the_same_data(
 ):
     result = torchrun(2, "groups", numbered, tmp_path)
     assert logged(tmp_path) == 2 * uninterrupted[0][: train.GLOBAL_BATCH], result.stderr
+
+
+def test_a_loader_made_before_the_ranks_joined_refuses_to_give_all_the_same_data(
+    numbered, uninterrupted, tmp_path
+):
+    result = torchrun(2, "too_early", numbered, tmp_path)
+    assert "UsageError: the loader was made before torch.distributed" in result.stderr
+    assert logged(tmp_path) == 2 * uninterrupted[0][: train.GLOBAL_BATCH]

@@ -92,6 +92,15 @@ class Job:
             1, next(iter(wdsvid.Loader(self.shards, PIPELINE, GLOBAL_BATCH, process_group=group)))
         )
 
+    def too_early(self):
+        """Only the loader that was told to read everything may be made before the ranks join."""
+        told = wdsvid.Loader(self.shards, PIPELINE, GLOBAL_BATCH, world_size=1)
+        untold = self.loader()
+        torch.distributed.init_process_group("gloo")
+        self.log(1, next(iter(told)))
+        torch.distributed.barrier()
+        self.log(2, next(iter(untold)))
+
     def accelerate(self):
         from accelerate import Accelerator
 

@@ -14,7 +14,7 @@ from wdsvid.loading.device import copy_ahead
 from wdsvid.loading.epoch import Delivery, Epoch, Report
 from wdsvid.loading.lanes import Datasets, as_datasets, explain, make_lanes
 from wdsvid.loading.pipeline import Pipeline, run_stages
-from wdsvid.loading.ranks import place_in_world
+from wdsvid.loading.ranks import check_still_alone, place_in_world
 from wdsvid.loading.schedule import Schedule
 from wdsvid.loading.state import read_state, settings_of
 from wdsvid.loading.stats import Stats
@@ -77,7 +77,9 @@ class Loader:
         self._prefetch = prefetch
         self._skip_errors, self._max_errors = on_error == "skip", max_errors
 
+        is_untold = world_size is None and process_group is None
         rank, world_size = place_in_world(rank, world_size, process_group)
+        self._presumes_alone = is_untold and world_size == 1
         buckets = list(buckets)
         self._pipelines = _pipelines(pipeline, buckets)
         sizes = _global_batch_sizes(int(batch_size), buckets, world_size)
@@ -105,6 +107,8 @@ class Loader:
         return self._schedule.steps
 
     def __iter__(self) -> Iterator[Sample]:
+        if self._presumes_alone:
+            check_still_alone()
         if self._current_pass:  # It was abandoned, and must not be served again.
             self._go_to(self._epoch + 1, 0)
         self._current_pass = this_pass = object()

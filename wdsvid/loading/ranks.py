@@ -25,3 +25,13 @@ def place_in_world(rank: int | None, world_size: int | None, group: Any) -> tupl
     if rank >= world_size:
         raise UsageError(f"rank is {rank}; with a world_size of {world_size} it must be lower.")
     return int(rank), int(world_size)
+
+
+def check_still_alone() -> None:
+    """For a loader that was told nothing of its rank, and found no other process."""
+    if (world_size := place_in_world(None, None, None)[1]) > 1:
+        raise UsageError(
+            "the loader was made before torch.distributed was initialised, so all "
+            f"{world_size} ranks would get the same batches. Make it afterwards (in Lightning, in "
+            "train_dataloader), or give it world_size=1 if each rank should read everything."
+        )
