@@ -3,9 +3,14 @@
 from wdsvid.errors import UsageError
 from wdsvid.media.video import Video
 from wdsvid.shards.sample import Sample
-from wdsvid.stages.batches import CLIPS
+from wdsvid.stages.batches import CLIPS, REFERENCES_PICKED
 
 _BY_FRAME = ("video", "frame_indices", "boxes", "masks", "flow", "rgbdiff", "patched")
+# Once a sample has one of these keys, its frames cannot be chosen again.
+AFTER_SAMPLING = {
+    REFERENCES_PICKED: "PickReferences",
+    CLIPS: "SampleGroups or SampleClip(clips=...)",
+}
 
 
 def clips_of(sample: Sample) -> list[Video]:

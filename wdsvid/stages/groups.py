@@ -11,7 +11,8 @@ from wdsvid.errors import Error, UsageError, check_choice, check_integer
 from wdsvid.media.video import Video, parts_of
 from wdsvid.shards.sample import Sample
 from wdsvid.stages.base import Stage
-from wdsvid.stages.batches import CLIPS, REFERENCES_PICKED
+from wdsvid.stages.batches import CLIPS
+from wdsvid.stages.clips import AFTER_SAMPLING
 from wdsvid.stages.numbering import Numbering
 from wdsvid.stages.people import SKIP_REMEDY
 from wdsvid.stages.randomness import rng
@@ -61,7 +62,10 @@ class SampleGroups(Stage):
         return f"{is_long_enough} and has_rgb" if "rgb" in self.modalities else is_long_enough
 
     def _precedes(self) -> Mapping[str, str]:
-        return {REFERENCES_PICKED: "PickReferences", CLIPS: "SampleClip with several clips"}
+        return AFTER_SAMPLING
+
+    def _keys_after(self, keys: set[str]) -> set[str]:
+        return keys | {CLIPS}
 
     def _apply(self, sample: Sample) -> None:
         video: Video = sample["video"]
@@ -145,7 +149,7 @@ class SampleWindow(Stage):
         return "frames >= 2" if self.pair else None
 
     def _precedes(self) -> Mapping[str, str]:
-        return {REFERENCES_PICKED: "PickReferences", CLIPS: "SampleClip with several clips"}
+        return AFTER_SAMPLING
 
     def _keys_after(self, keys: set[str]) -> set[str]:
         return keys | {"anchor_indices", *["pair_times"] * self.pair}

@@ -12,7 +12,8 @@ from wdsvid.errors import Error, UsageError, check_choice, check_integer, check_
 from wdsvid.media.video import Video
 from wdsvid.shards.sample import Sample
 from wdsvid.stages.base import Stage
-from wdsvid.stages.batches import CLIPS, REFERENCES_PICKED
+from wdsvid.stages.batches import CLIPS
+from wdsvid.stages.clips import AFTER_SAMPLING
 from wdsvid.stages.people import SKIP_REMEDY, followed_parts, valid_in_any
 from wdsvid.stages.randomness import rng
 
@@ -98,7 +99,10 @@ class SampleClip(Stage):
         return {"track": "PickTrack"} if self.within == "valid" else {}
 
     def _precedes(self) -> Mapping[str, str]:
-        return {REFERENCES_PICKED: "PickReferences"}
+        return AFTER_SAMPLING
+
+    def _keys_after(self, keys: set[str]) -> set[str]:
+        return keys | {CLIPS} if self.clips else keys
 
     def _apply(self, sample: Sample) -> None:
         video: Video = sample["video"]
