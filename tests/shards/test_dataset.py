@@ -150,3 +150,16 @@ def test_damaged_or_newer_datasets_are_refused(copy, damage, message):
     damage(copy)
     with pytest.raises(wdsvid.Error, match=message):
         read_everything(copy)
+
+
+@pytest.mark.parametrize("read", ["boxes", "confidences", "masks"])
+def test_annotations_are_chosen_only_by_the_numbers_of_frames_that_exist(people_dataset, read):
+    track = next(iter(people_dataset[0]["tracks"].values()))
+    reader = getattr(track["face"], read)
+    assert len(reader([])) == 0
+    for not_numbers in ([False, True, True], [0.4, 1.7]):
+        with pytest.raises(TypeError, match="whole numbers"):
+            reader(not_numbers)
+    for absent in (-1, 10**6):
+        with pytest.raises(IndexError, match=f"no frame {absent} among"):
+            reader([0, absent])

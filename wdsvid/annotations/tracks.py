@@ -63,7 +63,10 @@ class Part:
     def _numbers(self, frames: ArrayLike | None) -> NDArray[np.int64]:
         if frames is None:
             return np.arange(self._frame_count)
-        numbers = np.asarray(frames, np.int64).reshape(-1)
+        given = np.asarray(frames)
+        if given.size and given.dtype.kind not in "iu":  # Flags or times would become other frames.
+            raise TypeError(f"choose frames by whole numbers, not by values of {given.dtype}.")
+        numbers = given.astype(np.int64).reshape(-1)
         outside = numbers[(numbers < 0) | (numbers >= self._frame_count)]
         if outside.size:
             raise IndexError(f"there is no frame {outside[0]} among {self._frame_count} frames.")
