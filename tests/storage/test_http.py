@@ -224,16 +224,27 @@ def test_a_repaired_index_replaces_its_cached_damage(numbered, expected, tmp_pat
         assert load(server.url, cache_dir=tmp_path / "cache") == expected
 
 
-def test_an_abandoned_pass_stops_retrying(server):
-    others = set(threading.enumerate())
-    batches = iter(wdsvid.Loader(wdsvid.Dataset(server.url, retries=1000), PIPELINE, prefetch=2))
+def test_an_abandoned_pass_stops_retrying(server, numbered):
+    noting_shards = [*PIPELINE, lambda sample: sample | {"shard": sample["__url__"]}]
+    (first_shard,) = next(iter(wdsvid.Loader(numbered, noting_shards)))["shard"]
+    others, is_retrying = set(threading.enumerate()), threading.Event()
+
+    def fail_the_other_shards(name):
+        if name.endswith(".tar") and not first_shard.endswith(name):
+            is_retrying.set()
+            return 503
+        return None
+
+    server.fault = fail_the_other_shards
+    batches = iter(wdsvid.Loader(wdsvid.Dataset(server.url, retries=1000), PIPELINE, prefetch=8))
     next(batches)
-    server.fault = lambda name: 503
-    next(batches)
-    batches.close()
-    for thread in [
+    assert is_retrying.wait(10)
+    fetchers = [
         one for one in set(threading.enumerate()) - others if one.name.startswith("wdsvid-fetch")
-    ]:
+    ]
+    assert fetchers
+    batches.close()
+    for thread in fetchers:
         thread.join(10)
         assert not thread.is_alive()
 
