@@ -11,7 +11,7 @@ from av.container import InputContainer
 
 from wdsvid import watchdog
 from wdsvid.errors import Error
-from wdsvid.media.streams import IDENTITY_MATRIX, LARGEST_SIDE, MOST_PIXELS, Picture
+from wdsvid.media.streams import IDENTITY_MATRIX, IMAGES_HANDLER, LARGEST_SIDE, MOST_PIXELS, Picture
 from wdsvid.storage.ranges import Bytes, as_file
 
 GET_AGAIN = "Copy or download the file again."
@@ -77,7 +77,11 @@ class Input:
         side_data = first.side_data.get("DISPLAYMATRIX")
         matrix = np.frombuffer(bytes(side_data), np.int32).tolist() if side_data else None
         pixel_aspect = Fraction(self.video.sample_aspect_ratio or 1)
-        return Picture(first.width, first.height, tuple(matrix or IDENTITY_MATRIX), pixel_aspect)
+        # The track's name outlives a re-encoding by other programs, so the codec counts too.
+        track = self.video.metadata.get("handler_name"), self.video.codec_context.name
+        from_images = track == (IMAGES_HANDLER, "mjpeg")
+        display_matrix = tuple(matrix or IDENTITY_MATRIX)
+        return Picture(first.width, first.height, display_matrix, pixel_aspect, from_images)
 
 
 def check_frame_size(width: int, height: int) -> None:

@@ -15,6 +15,7 @@ from wdsvid.errors import Error, about
 from wdsvid.media.container import GET_AGAIN, check_frame_size
 from wdsvid.media.ingest import Ingested, ingest
 from wdsvid.media.muxing import TICKS_A_FRAME, writing_mp4
+from wdsvid.media.streams import IMAGES_HANDLER
 from wdsvid.storage.ranges import TemporaryBytes
 
 _CODECS = {b"\xff\xd8\xff": "mjpeg", b"\x89PN": "png"}
@@ -40,6 +41,7 @@ def ingest_images(
                     if not number:
                         first_codec, (width, height) = codec, _size_of(data)
                         stream = container.add_mux_stream(codec, fps, width=width, height=height)
+                        stream.metadata["handler_name"] = IMAGES_HANDLER
                     elif codec != first_codec:
                         raise Error("JPEG and PNG frames are mixed. Save them all in one format.")
                 packet = av.Packet(data)

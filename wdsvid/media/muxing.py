@@ -11,7 +11,7 @@ import numpy as np
 from av.container import OutputContainer
 
 from wdsvid.errors import Error
-from wdsvid.media.streams import IDENTITY_MATRIX, Picture
+from wdsvid.media.streams import IDENTITY_MATRIX, IMAGES_HANDLER, Picture
 from wdsvid.media.timing import Ticks
 
 Packets = Iterator["av.Packet[Any]"]
@@ -55,6 +55,8 @@ def describe_picture(stream: av.VideoStream, picture: Picture) -> None:
     if picture.display_matrix != IDENTITY_MATRIX:
         stream.set_display_matrix(picture.display_matrix)
     stream.codec_context.sample_aspect_ratio = picture.pixel_aspect
+    if picture.from_images:
+        stream.metadata["handler_name"] = IMAGES_HANDLER
 
 
 def retimed(

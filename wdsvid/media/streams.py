@@ -27,6 +27,7 @@ LARGEST_SIDE, MOST_PIXELS = 16384, 1 << 27  # 16K video has just fewer pixels.
 
 RGB_MATRIX, UNSPECIFIED, BT601 = 0, 2, 6  # Colour codes.
 
+IMAGES_HANDLER = "wdsvid images"  # A track's name, which keeps `from_images` outside a shard.
 IDENTITY_MATRIX = (1 << 16, 0, 0, 0, 1 << 16, 0, 0, 0, 1 << 30)
 
 

@@ -21,6 +21,7 @@ from wdsvid.media.video import parts_of
 from wdsvid.packing.settings import Settings
 from wdsvid.shards.sample import Span
 from wdsvid.shards.tables import MOST_CLOCK_FRAMES
+from wdsvid.sources.names import without_suffix
 from wdsvid.sources.origins import Images, MediaBytes, MediaFile, PackedSample
 from wdsvid.sources.record import Record
 from wdsvid.sources.tars import read_packed
@@ -117,6 +118,9 @@ class Assembler:
         if record.flow:
             parts.flow, parts.whole = [], None
             wanted = range(record.listed_frames) if record.listed_frames else parts.frames
+            if isinstance(origin, MediaFile) and str(record.flow) == without_suffix(str(origin)):
+                # Flow beside its video may end early, like flow among its frames.
+                wanted = range(wanted.start, min(wanted.stop, record.flow.length())) or wanted
             self._take_images(parts, record.flow, wanted or None, ("flow_x", "flow_y"))
             if not parts.flow:
                 raise Error(f"{record.flow}: it has no flow for these frames. Check the path.")

@@ -13,7 +13,7 @@ from wdsvid.sources.origins import MediaFile
 from wdsvid.sources.record import Details, Found, Options, Record, Refusal
 from wdsvid.sources.sidecar import read_sidecar
 from wdsvid.sources.text import read_text
-from wdsvid.storage.paths import listing, walk
+from wdsvid.storage.paths import listing, path_of, walk
 
 _SPLITS = {"train", "training", "val", "valid", "validation", "dev", "test", "testing", "eval"}
 
@@ -36,10 +36,14 @@ def find(path: Path, options: Options) -> Found:
         videos += _records(path, folder, filter(is_video_name, names), names)
         if has_frames(names) or (options.image_tmpl and any(map(_is_png, names))):
             frame_folders.append(folder)
+    if videos and options.flow:
+        flow = path_of(options.flow)
+        frame_folders = [one for one in frame_folders if flow not in (one, *one.parents)]
     if videos and frame_folders:
         found.notes.append(
             f"{counted(len(frame_folders), 'folder')} of images, such as {frame_folders[0]}, lay "
-            "among the videos and did not count as input. Give frame folders by themselves."
+            "among the videos and did not count as input. Give frame folders by themselves, "
+            "and flow with --flow."
         )
     elif frame_folders:
         found.root = root = path.parent if path in frame_folders else path
