@@ -9,7 +9,7 @@ from PIL import Image
 import wdsvid
 from tests.helpers import invoke, numbers, packed, run
 from tests.http_server import serving
-from tests.scenes import write_numbered
+from tests.scenes import jpeg, write_flow, write_images, write_numbered
 from tests.shards.test_version_1 import FOLDER
 from wdsvid import stages
 
@@ -170,6 +170,41 @@ def test_flow_is_extracted_beside_its_video(tmp_path):
         for one in (again, wdsvid.Dataset(FOLDER)["frames"])
     ]
     np.testing.assert_array_equal(*flows)
+
+
+@pytest.mark.parametrize("flow_frames", [0, 3, 9, 10])
+def test_a_frame_folder_packs_again_unchanged(tmp_path, flow_frames):
+    colours = np.random.default_rng(0).integers(0, 256, (10, 48, 80, 3), np.uint8)
+    write_images(tmp_path / "frames/clip", map(jpeg, colours))
+    write_flow(tmp_path / "frames/clip", flow_frames)
+    (before,) = packed(tmp_path / "frames", tmp_path / "shards")
+    invoke("extract", tmp_path / "shards", "-o", files := tmp_path / "files")
+    flags = ["--flow", files] * bool(flow_frames)
+    result = invoke("pack", files, "-o", tmp_path / "again", *flags)
+    assert result.exit_code == 0 and "did not count" not in result.output
+    again = wdsvid.Dataset(tmp_path / "again")
+    assert content(again[0]) == content(before)
+    assert again.table()["flow_frames"].tolist() == [flow_frames]
+    if flow_frames:
+        assert "--flow" in invoke("pack", files, "-o", tmp_path / "without").output
+
+
+@pytest.mark.parametrize("command", ["extract", "preview"])
+def test_a_condition_that_nothing_meets_is_an_error(numbered, tmp_path, command):
+    result = invoke(command, numbered, "-o", tmp_path / "out.png", "--where", "frames > 999")
+    assert result.exit_code == 1 and "no sample meets the condition" in result.stderr
+
+
+def test_info_on_no_samples_is_one_line(numbered):
+    (line,) = invoke("info", numbered, "--where", "frames > 999").stdout.splitlines()
+    assert line.startswith("0 samples")
+
+
+def test_a_warning_is_one_plain_line(numbered, tmp_path):
+    with serving(numbered) as server:
+        server.honours_range = False
+        result = invoke("preview", server.url, "-o", tmp_path / "out.png", "--count", 1)
+    assert "Warning. 127.0.0.1 ignores Range requests" in result.stderr
 
 
 def test_bench_times_each_stage_and_blames_slow_storage(numbered):

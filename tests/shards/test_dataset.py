@@ -163,3 +163,8 @@ def test_annotations_are_chosen_only_by_the_numbers_of_frames_that_exist(people_
     for absent in (-1, 10**6):
         with pytest.raises(IndexError, match=f"no frame {absent} among"):
             reader([0, absent])
+
+
+def test_a_wildcard_is_explained(numbered):
+    with pytest.raises(wdsvid.Error, match="Wildcards are not expanded"):
+        wdsvid.Dataset(f"{numbered}/*.tar")

@@ -1,5 +1,6 @@
 """The `wdsvid` command. Each subcommand imports what it needs when it runs, so help is quick."""
 
+import warnings
 from typing import Any
 
 import click
@@ -13,10 +14,16 @@ from wdsvid.cli.verify import index, verify
 from wdsvid.errors import printable
 
 
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    click.echo(printable(f"Warning. {message}"), err=True)
+
+
 class _Group(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with warnings.catch_warnings():
+                warnings.showwarning = _show_warning
+                return super().invoke(ctx)
         except Error as error:
             raise click.ClickException(printable(str(error))) from error
 

@@ -34,6 +34,8 @@ def info(dataset: str, where: str | None, clip_frames: int, as_json: bool) -> No
         click.echo(json.dumps(asdict(overview), indent=1))
         return
     click.echo(overview.headline)
+    if not overview.samples:
+        return
     for title, counts in overview.distributions.items():
         click.echo(f"\n{title}")
         for name, count in counts.items():
@@ -91,8 +93,7 @@ def preview(
         raise wdsvid.Error(f"{dataset}: no sample has the key or source {unknown[0]!r}. Check it.")
     if keys:
         data = wdsvid.Dataset(dataset, f"key in {[*keys]} or source in {[*keys]}")
-    if not len(data):
-        raise wdsvid.Error(f"{dataset}: no sample meets the condition. Loosen it.")
+    _check_not_empty(data, dataset)
     shown: list[Any]
     if preset:
         loader = wdsvid.Loader(
@@ -116,5 +117,11 @@ def extract(dataset: str, out: Path, where: str | None) -> None:
     """
     from wdsvid.explore import extract
 
-    extract.extract(data := wdsvid.Dataset(dataset, where), out)
+    _check_not_empty(data := wdsvid.Dataset(dataset, where), dataset)
+    extract.extract(data, out)
     click.echo(printable(f"Wrote {counted(len(data), 'sample')} to {out}"))
+
+
+def _check_not_empty(data: "wdsvid.Dataset", name: str) -> None:
+    if not len(data):
+        raise wdsvid.Error(f"{name}: no sample meets the condition. Loosen it.")

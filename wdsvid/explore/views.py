@@ -119,7 +119,8 @@ def _samples_in(x: Any) -> list[Sample]:
     if isinstance(x, list | tuple):
         return [sample for one in x for sample in _samples_in(one)]
     raise UsageError(
-        f"show takes a video, a sample, a batch or a list of them, not {type(x).__name__}."
+        f"show takes a video, a sample, a batch or a list of them, not {type(x).__name__}. "
+        'Give a tensor of frames as {"video": frames}.'
     )
 
 

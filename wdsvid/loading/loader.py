@@ -8,7 +8,7 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any, Literal
 
-from wdsvid.errors import Error, UsageError, check_choice, check_integer
+from wdsvid.errors import Error, UsageError, check_choice, check_integer, counted
 from wdsvid.loading.buckets import Bucket
 from wdsvid.loading.device import copy_ahead
 from wdsvid.loading.epoch import Delivery, Epoch, Report
@@ -214,7 +214,8 @@ def _global_batch_sizes(batch_size: int, buckets: Sequence[Bucket], world_size: 
 def _check_lanes(schedule: Schedule, buckets: Sequence[Bucket]) -> None:
     remedy = "Use more data, a smaller batch or drop_last=False."
     shortfalls = [
-        f"{buckets[number] if buckets else 'an epoch'} has {lane.samples} usable samples, too few "
+        f"{buckets[number] if buckets else 'an epoch'} has "
+        f"{counted(lane.samples, 'usable sample')}, too few "
         f"for a batch of {lane.global_batch_size} across all ranks."
         for number, lane in enumerate(schedule.lanes)
         if any(len(source) for source in lane.sources) and not schedule.lane_steps[number]

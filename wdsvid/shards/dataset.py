@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 import numpy as np
 
-from wdsvid.errors import Error, UsageError, about, check_integer, check_probability
+from wdsvid.errors import Error, UsageError, about, check_integer, check_probability, counted
 from wdsvid.shards.blocks import parsing
 from wdsvid.shards.catalog import Catalog
 from wdsvid.shards.conditions import Condition
@@ -135,7 +135,8 @@ class Dataset:
         return isinstance(key, str) and bool(self._positions_of(key))
 
     def __repr__(self) -> str:
-        return f"<Dataset {self._name}: {len(self)} samples in {len(self._subset.counts)} shards>"
+        samples, shards = counted(len(self), "sample"), counted(len(self._subset.counts), "shard")
+        return f"<Dataset {self._name}: {samples} in {shards}>"
 
     def _repr_html_(self) -> str:
         from wdsvid.explore.views import dataset_html

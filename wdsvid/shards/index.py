@@ -56,9 +56,13 @@ class Index:
         try:
             data = store.read(index_location(shard), content=sha256 and index_content(sha256))
         except MissingFileError as error:
+            remedy = (
+                "Wildcards are not expanded: give the folder, or a brace pattern."
+                if "*" in shard
+                else "Check the path, or make the index again with `wdsvid index`."
+            )
             raise Error(
-                f"{shard}: its index, {index_location(shard)}, does not exist. Check the path, "
-                "or make the index again with `wdsvid index`."
+                f"{shard}: its index, {index_location(shard)}, does not exist. {remedy}"
             ) from error
         with about(shard), parsing("index"):
             self._reader = BlockReader(MemoryBytes(data), "index")

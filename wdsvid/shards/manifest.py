@@ -73,7 +73,8 @@ def read_manifest(folder: str, store: Store) -> list[Shard]:
     except MissingFileError as error:
         raise Error(
             f"{folder}: there is no {MANIFEST_NAME} there, so it is not a finished dataset. "
-            "Give the folder that `wdsvid pack` wrote; if that was stopped, run it again."
+            "Check the path: give the folder that `wdsvid pack` wrote; if that was stopped, "
+            "run it again."
         ) from error
     with about(location), parsing("content"):
         manifest = json.loads(text)

@@ -99,6 +99,8 @@ class Resize(_GeometryStage):
         check_choice("crop", self.crop, ("center", "random", "subject"))
         if self.short_side is None:
             given = {"height": self.height, "width": self.width}
+            if None in given.values() and self.fit != "stretch":
+                raise UsageError("give Resize both height and width, or short_side.")
             for name, value in given.items():
                 if value is not None or self.fit != "stretch" or not any(given.values()):
                     check_integer(name, value)

@@ -73,6 +73,10 @@ class Normalize(Stage):
         mean, std = _in_levels(self.mean), _in_levels(self.std)
         if {len(mean), len(std)} - {1, 3} or not (std > 0).all():
             raise UsageError("give mean and std as one number or three, with std above 0.")
+        if (mean > 255).any():
+            raise UsageError(
+                f"mean is {self.mean}, but pixels count from 0 to 1. Divide mean and std by 255."
+            )
 
     def _inputs(self) -> tuple[str, ...]:
         return tuple(self.keys)
