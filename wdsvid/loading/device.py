@@ -1,6 +1,7 @@
 """Copying batches to the device while the training loop works on the one before."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -15,7 +16,7 @@ def copy_ahead(deliveries: Iterable[Delivery], stage: ToDevice) -> Iterator[Deli
     side: Any = torch.cuda.Stream(stage.device) if is_cuda(stage) else None  # type: ignore[no-untyped-call]
     waiting = None
     for batch, report in deliveries:
-        with torch.cuda.stream(side):  # With None, this does nothing.
+        with torch.cuda.stream(side) if side else nullcontext():
             if not report.failure:
                 batch = run_stages([stage], batch, report.stats)
         copied = side.record_event() if side else None

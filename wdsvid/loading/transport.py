@@ -5,9 +5,11 @@ often it has been given back, so the worker reuses it only when the training loo
 slabs are anonymous files, and so do not need room in /dev/shm.
 """
 
+import ctypes
 import io
 import os
 import pickle
+import sys
 import weakref
 from dataclasses import dataclass
 from itertools import count
@@ -21,8 +23,11 @@ import torch
 from wdsvid.media.buffers import SMALLEST_RECYCLED, Memory, Pool, Slab, lend
 from wdsvid.stages.batches import is_plain
 
-IS_SUPPORTED = hasattr(os, "memfd_create") and Path("/proc/self/fd").is_dir()
+# Pythons that are built for old systems, as conda's and uv's are, lack os.memfd_create.
+_libc: Any = ctypes.CDLL(None, use_errno=True) if sys.platform == "linux" else None
+IS_SUPPORTED = hasattr(_libc, "memfd_create") and Path("/proc/self/fd").is_dir()
 
+_CLOSE_ON_EXEC = 1
 _HEADER = 4096  # It holds the count, and keeps the pixels aligned.
 _mapped: dict[tuple[str, int], dict[int, Memory]] = {}  # By pass and worker, then by slab.
 
@@ -39,7 +44,9 @@ def _returns(whole: Memory) -> Any:
 class _SharedSlab(Slab):
     def __init__(self, number: int, size: int) -> None:
         self.number, self.sent = number, 0
-        self.descriptor = os.memfd_create("wdsvid")
+        self.descriptor = _libc.memfd_create(b"wdsvid", _CLOSE_ON_EXEC)
+        if self.descriptor < 0:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
         self.close = weakref.finalize(self, os.close, self.descriptor)
         os.ftruncate(self.descriptor, _HEADER + size)
         self.whole = _map(self.descriptor, _HEADER + size)

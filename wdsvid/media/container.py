@@ -22,6 +22,8 @@ _DEMUXERS = (
     "h264,hevc,m4v,mpegvideo,wav,w64,aiff,flac,mp3,aac"
 )
 _BUFFER_BYTES = 256 << 10
+# PyAV 18 must be told to accept titles that are not UTF-8. Later versions do, and lack the option.
+_ANY_TITLE: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__ < "19" else {}
 _LONG_PROBE = {"probesize": str(64 << 20), "analyzeduration": str(24 * 3600 * 10**6)}
 _SMALLEST_PLACEHOLDER = 0x7FFF0000  # Programs that stream a RIFF file write a size like this.
 _MATROSKA_MAGIC, _MATROSKA_SEGMENT = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67"
@@ -129,16 +131,17 @@ def open_input(
 
 def _open(data: Bytes, head: bytes, glance: bool, options: dict[str, str]) -> InputContainer:
     try:
-        return av.open(
+        container: InputContainer = av.open(
             as_file(data),
             "r",
             container_options=options | {"format_whitelist": _DEMUXERS},
             options={"skip_frame": "all"} if glance else {},
             buffer_size=_BUFFER_BYTES,
-            metadata_errors="replace",
+            **_ANY_TITLE,
         )
     except (av.FFmpegError, OSError) as error:
         raise Error(_why_unreadable(head)) from error
+    return container
 
 
 def _may_hide_sound(container: InputContainer) -> bool:

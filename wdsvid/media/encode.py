@@ -38,7 +38,7 @@ def write_mp4(
         options = {"crf": "18", "preset": "veryfast"} | ({} if is_steady else {"bf": "0"})
         options["x264-params"] = REPEATABLE_X264
         video = file.add_stream("libx264", rate, options=options)
-        video.width, video.height = size
+        video.codec_context.width, video.codec_context.height = size
         video.codec_context.thread_count = 1
         video.codec_context.time_base = time_base = Fraction(1, rate) if is_steady else _TIME_BASE
         video.codec_context.colorspace = BT601  # Or a browser guesses it from the size.

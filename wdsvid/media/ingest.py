@@ -67,7 +67,7 @@ def ingest_sound(data: Bytes, name: str, scratch: Path | None = None) -> AudioSt
             source = opened.audio
             assert source
             start = max(source.start_time or 0, 0) * Fraction(source.time_base or 1)
-            with writing_mp4(file, None, source.sample_rate) as container:
+            with writing_mp4(file, None, source.codec_context.sample_rate) as container:
                 interleave(container, [add_audio(opened, source, start, [], container)])
         stored = TemporaryBytes(file)
         with open_input(stored, sound_only=True) as opened:

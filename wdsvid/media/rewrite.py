@@ -138,7 +138,7 @@ def rewrite(data: Bytes, seen: Survey, out: IO[bytes], *, copy: bool) -> None:
         video = sound = stack.enter_context(open_input(data))
         if video.audio:  # Each stream is read at its own pace, so each needs its own opening.
             sound = stack.enter_context(open_input(data, sound_only=True, glance=True))
-        sample_rate = sound.audio.sample_rate if sound.audio else None
+        sample_rate = sound.audio.codec_context.sample_rate if sound.audio else None
         container = stack.enter_context(writing_mp4(out, seen.time_base.denominator, sample_rate))
         streams = [(_copy if copy else _encode)(video, seen, container)]
         if sound.audio:

@@ -30,16 +30,17 @@ def add_audio(
     container: OutputContainer,
 ) -> Packets:
     """Add a stream to `container` and return its packets, timed so that `origin` becomes 0."""
-    timeline = _timeline(source.codec_context, opened.packets(source), origin, shifts)
+    decoder = source.codec_context
+    timeline = _timeline(decoder, opened.packets(source), origin, shifts)
     if needs_flac(opened):
-        if source.layout.nb_channels > _FLAC_CHANNELS:
+        if (channels := decoder.layout.nb_channels) > _FLAC_CHANNELS:
             raise Error(
-                f"its sound has {source.layout.nb_channels} channels, and FLAC holds at most "
-                f"{_FLAC_CHANNELS}. Mix it down first."
+                f"its sound has {channels} channels, and FLAC holds at most {_FLAC_CHANNELS}. "
+                "Mix it down first."
             )
-        layout = f"{source.layout.nb_channels}c"  # The usual layout for that many channels.
-        stream = container.add_stream("flac", source.sample_rate, layout=layout)
-        stream.format = "s16" if source.format.bits <= 16 else "s32"
+        layout = f"{channels}c"  # The usual layout for that many channels.
+        stream = container.add_stream("flac", decoder.sample_rate, layout=layout)
+        stream.codec_context.format = "s16" if decoder.format.bits <= 16 else "s32"
         stream.codec_context.thread_count = 1
         return _encode(timeline, stream)
     return _copy(timeline, container.add_stream_from_template(source, opaque=True))
@@ -96,7 +97,7 @@ def _encode(timeline: Timeline, stream: av.AudioStream) -> Packets:
 
     for _, frames, position in timeline:
         while end is not None and end < position:  # The encoder would close up a gap.
-            silence = _silence(frames[0], min(position - end, stream.sample_rate))
+            silence = _silence(frames[0], min(position - end, frames[0].sample_rate))
             yield from encode(silence, end)
             end += silence.samples
         end = position

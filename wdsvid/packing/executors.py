@@ -26,7 +26,10 @@ _ATTEMPTS = 2  # A worker may also be killed for reasons that are not its job's.
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """As the scheduler and a container's quota allow."""
+    from joblib import cpu_count
+
+    return int(cpu_count())
 
 
 @dataclass(frozen=True)

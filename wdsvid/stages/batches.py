@@ -52,7 +52,7 @@ def as_tensor(value: Any) -> Any:
 
 def _stack(values: list[Any], memory: BatchMemory | None) -> Any:
     if all(isinstance(value, int | float | np.number | np.bool_) for value in values):
-        return torch.from_numpy(np.array(values))
+        return _stack_numbers(values)
     if all(_is_tensors(value) and value.keys() == values[0].keys() for value in values):
         return {name: _stack([value[name] for value in values], memory) for name in values[0]}
     values = [as_tensor(value) for value in values]
@@ -61,10 +61,26 @@ def _stack(values: list[Any], memory: BatchMemory | None) -> Any:
     return values
 
 
-def _stack_tensors(values: list[torch.Tensor], memory: BatchMemory | None) -> torch.Tensor:
+def _stack_numbers(values: list[Any]) -> Any:
+    """Whole numbers that no common type holds exactly stay a list."""
+    array = np.array(values)
+    is_exact = array.dtype.kind != "f" or all(
+        int(value) == stored
+        for value, stored in zip(values, array.tolist(), strict=True)
+        if isinstance(value, int | np.integer)
+    )
+    return torch.from_numpy(array) if is_exact and array.dtype.kind != "O" else values
+
+
+def _stack_tensors(values: list[torch.Tensor], memory: BatchMemory | None) -> Any:
     first = values[0]
     if not all(is_plain(value) and value.dtype == first.dtype for value in values):
-        return torch.stack(values)
+        stacked = torch.stack(values)
+        is_exact = all(
+            one.dtype == row.dtype or one.is_floating_point() or row.to(one.dtype).equal(one)
+            for one, row in zip(values, stacked, strict=True)
+        )
+        return stacked if is_exact else values
     shape = len(values), *first.shape
     if memory and all(value.is_contiguous() for value in values):
         block = memory.claim([value.data_ptr() for value in values], first.nbytes)

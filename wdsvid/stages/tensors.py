@@ -86,7 +86,7 @@ class Normalize(Stage):
             sample[name] = each_tensor(self._normalized, sample[name])
 
     def _normalized(self, pixels: torch.Tensor) -> torch.Tensor:
-        mean, std = _in_levels(self.mean).to(pixels.device), _in_levels(self.std).to(pixels.device)
+        mean, std = _in_levels(self.mean), _in_levels(self.std)
         is_by_channel = max(len(mean), len(std)) == 3
         if (
             pixels.dtype != torch.uint8
@@ -98,7 +98,8 @@ class Normalize(Stage):
                 f"{tuple(pixels.shape)}. Normalise once, before changing the layout."
             )
         if not is_plain(pixels):
-            return pixels.float().sub_(mean).div_(std).to(self.dtype)
+            floats = pixels.float()
+            return floats.sub_(_beside(floats, mean)).div_(_beside(floats, std)).to(self.dtype)
         # A piece at a time, so that the arithmetic stays in the processor's cache; and in NumPy,
         # because torch's threads would take the cores of the loader's workers.
         out = empty_tensor(pixels.shape, self.dtype)
@@ -107,20 +108,25 @@ class Normalize(Stage):
         levels = zip(cycle(mean.ravel().numpy()), cycle(std.ravel().numpy()))
         is_converted, scratch = self.dtype != torch.float32, np.empty(_PIECE, np.float32)
         for source, target, (shift, scale) in zip(sources, targets, levels, strict=False):
-            floats = None if is_converted else target.numpy()
+            direct = None if is_converted else target.numpy()
             for start in range(0, run, _PIECE):
                 place = slice(start, min(start + _PIECE, run))
-                piece = scratch[: place.stop - start] if floats is None else floats[place]
+                piece = scratch[: place.stop - start] if direct is None else direct[place]
                 np.copyto(piece, source[place])
                 piece -= shift
                 piece /= scale
-                if floats is None:
+                if direct is None:
                     target[place] = torch.from_numpy(piece)
         return out
 
 
 def _in_levels(values: float | Sequence[float]) -> torch.Tensor:
     return (torch.as_tensor(values, dtype=torch.float64) * 255).float().reshape(-1, 1, 1)
+
+
+def _beside(floats: torch.Tensor, levels: torch.Tensor) -> torch.Tensor:
+    """Fill them in on the device. Copying them there would make the host wait for it."""
+    return torch.stack([floats.new_full((1, 1), level) for level in levels.ravel().tolist()])
 
 
 def each_tensor(change: Callable[[torch.Tensor], Any], value: Any) -> Any:

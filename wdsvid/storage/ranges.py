@@ -1,6 +1,7 @@
 """Runs of bytes that can be read in any order, from any process."""
 
 import io
+import mmap
 import os
 import stat
 import time
@@ -56,7 +57,14 @@ class TemporaryBytes:
 
     def read(self, start: int, stop: int) -> bytes:
         _check_range(start, stop, self.size)
-        return os.pread(self._descriptor, stop - start, start)
+        if start == stop:
+            return b""
+        # Forked processes share the file's position, and Windows has no pread.
+        first = start - start % mmap.ALLOCATIONGRANULARITY
+        with mmap.mmap(
+            self._descriptor, stop - first, access=mmap.ACCESS_READ, offset=first
+        ) as window:
+            return window[start - first :]
 
     def prefetch(self, start: int, stop: int) -> None:
         pass
