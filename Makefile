@@ -1,10 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+NEWEST := $(CURDIR)/.venv-newest
+QUICK_TESTS := tests/test_environments.py tests/test_release_1.py tests/shards/test_version_1.py \
+	tests/media/test_ingest.py tests/media/test_swscale.py tests/packing/test_transcode.py \
+	tests/loading/test_memory.py tests/storage/test_faults.py tests/presets/test_identity.py
 
-.PHONY: demo test test-slow lint benchmark clean
+.PHONY: demo test test-slow test-newest lint benchmark clean
 
-demo: $(INSTALLED)
+demo: .venv/.runs
 	$(BIN)/wdsvid demo
 
 test: $(INSTALLED)
@@ -13,13 +17,30 @@ test: $(INSTALLED)
 test-slow: $(INSTALLED)
 	$(BIN)/pytest -n 2 --dist worksteal -m slow
 
+# conda-forge has a torch for the CPU alone, where PyPI's brings gigabytes of CUDA.
+test-newest:
+	rm -rf $(NEWEST) build dist
+	micromamba create --quiet --yes --prefix $(NEWEST) -c conda-forge python=3.14 pytorch-cpu pip
+	$(NEWEST)/bin/pip wheel --quiet --no-deps --wheel-dir dist .
+	$(NEWEST)/bin/pip install --quiet "$$(echo dist/*.whl)[http,lmdb]" \
+		hypothesis psutil pytest pytest-xdist
+	rm -rf build dist
+	mkdir $(NEWEST)/job && cd $(NEWEST)/job && if [ -n "$(WDSVID_TEST_DATA)" ]; then \
+		$(NEWEST)/bin/python $(CURDIR)/tests/main_job.py "$(WDSVID_TEST_DATA)/consisid"; \
+	else $(NEWEST)/bin/wdsvid demo -o demo; fi
+	$(NEWEST)/bin/pytest -n 2 --dist worksteal -m "not slow" $(QUICK_TESTS)
+
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict wdsvid
 
-$(INSTALLED): setup.cfg constraints.txt
+.venv/.runs: setup.cfg constraints.txt
 	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -c constraints.txt -e .
+	touch $@
+
+$(INSTALLED): .venv/.runs
 	$(BIN)/pip install --quiet -c constraints.txt -e ".[dev]"
 	touch $@
 
@@ -33,4 +54,4 @@ benchmark: .venv-peers/.installed
 	touch $@
 
 clean:
-	rm -rf .venv .venv-peers .venv-minio build dist *.egg-info
+	rm -rf .venv .venv-peers .venv-minio .venv-newest build dist *.egg-info

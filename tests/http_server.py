@@ -16,9 +16,10 @@ class Server(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.folder, self.url = Path(folder), f"http://127.0.0.1:{self.server_port}"
         self.delay, self.honours_range = 0, True
-        self.fault = lambda name: (
-            None
-        )  # Returns None, "drop", "stall", "silence", "quiet drop" or a status.
+        # It returns None, "drop", "stall", "silence", "quiet drop", "hang up" or a status.
+        self.fault = lambda name: None
+        self.file_of = lambda name: name
+        self.states_length, self.retry_after = True, None
         self.requests = []  # (file name, first byte, bytes sent)
         self.closing = threading.Event()
 
@@ -35,15 +36,22 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         server, name = self.server, self.path.lstrip("/")
-        path, fault = server.folder / name, server.fault(name)
+        path, fault = server.folder / server.file_of(name), server.fault(name)
         time.sleep(server.delay)
         if fault == "silence":
             server.closing.wait(5)
             self.close_connection = True
             return
+        if fault == "hang up":
+            self.close_connection = True
+            return
         if isinstance(fault, int) or not path.is_file():
             server.requests.append((name, 0, 0))
-            return self.send_error(fault or 404)
+            self.send_response(fault or 404)
+            self.send_header("Content-Length", "0")
+            if server.retry_after:
+                self.send_header("Retry-After", server.retry_after)
+            return self.end_headers()
         size, start = path.stat().st_size, 0
         stop, asked = size, re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))
         if asked and server.honours_range:
@@ -54,7 +62,8 @@ class Handler(BaseHTTPRequestHandler):
             self.send_header("Content-Range", f"bytes {start}-{stop - 1}/{size}")
         else:
             self.send_response(200)
-        if fault != "quiet drop":
+        self.close_connection = not server.states_length
+        if fault != "quiet drop" and server.states_length:
             self.send_header("Content-Length", str(stop - start))
         self.end_headers()
         count = (stop - start) // 2 if fault else stop - start
@@ -67,6 +76,8 @@ class Handler(BaseHTTPRequestHandler):
             self.close_connection = True
             with suppress(OSError):
                 self.connection.shutdown(socket.SHUT_RDWR)
+
+    do_HEAD = do_GET  # Only refusals are asked for this way.
 
     def log_message(self, *arguments):
         pass

@@ -1,4 +1,4 @@
-"""The manual's code blocks run, each page's in one namespace, and its links lead somewhere."""
+"""The code of today's manual and of the released one runs, each page's in one namespace."""
 
 import os
 import re
@@ -6,7 +6,6 @@ import shlex
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,20 +14,26 @@ import torch
 import wdsvid
 from tests.helpers import free_port, invoke
 from tests.http_server import serving
+from tests.manual import PAGES, RELEASED_PAGES, blocks
 from tests.scenes import numbered_jpegs, write_flow, write_images, write_numbered, write_wav
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def blocks(page, language):
-    found = re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
-    return [code for its, code in found if its == language]
+IN_THEIR_OWN_PROCESS = "distributed", "format"  # These change its global state.
 
 
 def pages_with(language, text=""):
-    chosen = [page for page in PAGES if any(text in code for code in blocks(page, language))]
-    return pytest.mark.parametrize("page", chosen, ids=lambda page: page.stem)
+    def case(page):
+        is_released = page in RELEASED_PAGES
+        is_slow = is_released or page.stem in IN_THEIR_OWN_PROCESS
+        return pytest.param(
+            page, marks=[pytest.mark.slow] * is_slow, id="released " * is_released + page.stem
+        )
+
+    chosen = [
+        page
+        for page in PAGES + RELEASED_PAGES
+        if any(text in one for one in blocks(page, language))
+    ]
+    return pytest.mark.parametrize("page", [*map(case, chosen)])
 
 
 @pytest.fixture(scope="module")
@@ -78,11 +83,12 @@ def here(prepared, tmp_path, monkeypatch):
 
 
 IN_A_PROCESS = """
-import lightning, torch, wdsvid
+import lightning, os, torch, transformers, wdsvid
 from accelerate import Accelerator
 from torch.distributed.device_mesh import init_device_mesh
 from wdsvid import stages
 pipeline = [stages.SampleClip(2), stages.Decode()]
+torch.cuda.set_device = {0: None}.pop  # It takes only the local rank.
 GLOBAL_BATCH, EPOCHS, checkpoint, rank, group_size = 2, 2, None, 0, 1
 model, train_step = torch.nn.Linear(1, 1), len
 """
@@ -93,7 +99,7 @@ def test_python_blocks(page, here):
     code = blocks(page, "python")
     if page.stem != "inputs":  # That page packs them.
         (here / "shards").symlink_to("ready")
-    if page.stem in ("distributed", "format"):  # These change the process's global state.
+    if page.stem in IN_THEIR_OWN_PROCESS:
         code.insert(
             1,
             "mesh = init_device_mesh('cpu', (1,), mesh_dim_names=('dp',))"
@@ -162,17 +168,3 @@ def test_commands(page, here):
                 *shlex.split(line, comments=True)[1:], *["--seconds", 0] * (" bench " in line)
             )
             assert result.exit_code == 0, (line, result.stderr)
-
-
-def test_links_lead_somewhere():
-    for page in PAGES:
-        for target, anchor in re.findall(
-            r"\]\(([^)#:]*)(?:#([^)]+))?\)", page.read_text(encoding="utf-8")
-        ):
-            path = page.parent / target if target else page
-            assert path.exists(), (page.name, target)
-            if anchor:
-                headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.M)
-                assert anchor in [
-                    re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings
-                ], (page.name, anchor)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from wdsvid.shards.dataset import Dataset
     from wdsvid.stages.randomness import rng
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 
 __all__ = [
     "Bucket",

@@ -18,8 +18,21 @@ class MissingFileError(Error):
     pass
 
 
+class UnreadableError(Error):
+    """One input cannot be read, though its storage is in order."""
+
+    is_lasting = True
+
+
 class UnavailableError(Error):
     """Storage cannot be read just now, which says nothing about the data."""
+
+
+class Outage(Exception):
+    """Storage has failed under a pack. It is no `Error`, so that nothing takes it for a bad input.
+
+    `pack` raises it again as an `UnavailableError`.
+    """
 
 
 @contextmanager

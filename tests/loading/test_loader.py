@@ -36,6 +36,7 @@ def test_a_batch(numbered):
     batch = next(iter(wdsvid.Loader(numbered, PIPELINE, batch_size=2, shuffle=False)))
     assert set(batch) == {
         "__key__",
+        "__padding__",
         "source",
         "span",
         "video",
@@ -114,7 +115,7 @@ def test_a_users_stage_can_declare_a_condition(numbered, caplog):
         return sample
 
     only_long.condition = "frames > 29"
-    loader = wdsvid.Loader(numbered, [only_long, *PIPELINE], shuffle=False)
+    loader = wdsvid.Loader(numbered, [only_long, *PIPELINE], shuffle=False, drop_unusable=True)
     assert (labels(loader), loader.left_out) == ([20, 21, 22], 20)
     assert "left out 20 of 23 samples: 20 not meeting `frames > 29`" in caplog.text
     with pytest.raises(wdsvid.Error, match=r"0 usable samples: 23 not meeting `frames >= 99`"):

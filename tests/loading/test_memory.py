@@ -195,7 +195,7 @@ def test_select_drops_keys_before_batching_also_after_normalize(numbered):
         return {**sample, "odd": 1} if sample["label"] % 2 else sample
 
     pipeline = [*PIPELINE, uneven, stages.Normalize(), stages.Select("video")]
-    assert set(next(iter(wdsvid.Loader(numbered, pipeline, 2, shuffle=False)))) == {
+    assert set(next(iter(wdsvid.Loader(numbered, pipeline, 2, shuffle=False, drop_last=True)))) == {
         "__key__",
         "video",
     }

@@ -2,15 +2,16 @@ import hashlib
 from itertools import chain
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import wdsvid
-from wdsvid.loading.order import Interleave, Shuffle, apportion, permutation
+from wdsvid.loading.order import Interleave, apportion, permutation, shuffle_of
 
 
-def shuffled(counts, seed=0):
-    shuffle = Shuffle(np.array(counts), sum(counts), seed)
+def shuffled(counts, seed=0, version=2):
+    shuffle = shuffle_of(np.array(counts), sum(counts), seed, version)
     return [shuffle[position] for position in range(sum(counts))]
 
 
@@ -19,7 +20,7 @@ def test_the_permutation_sorts_the_published_outputs_of_splitmix64():
     assert permutation(4, 1234567).tolist() == sorted(range(4), key=outputs.__getitem__)
 
 
-# Checkpoints depend on the order, so these follow docs/loader.md and must never change.
+# Checkpoints depend on the order, so these follow docs/order.md and must never change.
 
 
 def documented_hash(*parts):
@@ -42,7 +43,7 @@ def test_windows_are_as_documented():
     shards = documented_shuffle(shards, documented_hash("shards", 5))
     windows = [list(chain(*part)) for part in (shards[:65], shards[65:])]
     expected = [documented_shuffle(one, documented_hash(n, 5)) for n, one in enumerate(windows)]
-    assert shuffled([1100] * 129, seed=5) == list(chain(*expected))
+    assert shuffled([1100] * 129, seed=5, version=1) == list(chain(*expected))
 
 
 def test_a_mixed_epoch_is_as_documented(numbered):
@@ -82,7 +83,7 @@ def test_a_small_dataset_is_shuffled_evenly():
 
 
 def test_batches_of_a_large_dataset_are_not_clumped():
-    shuffle = Shuffle(np.full(70_000, 1000), 70_000_000, 1)
+    shuffle = shuffle_of(np.full(70_000, 1000), 70_000_000, 1, 2)
     shards = {shuffle[position] // 1000 for position in range(50_000_000, 50_000_064)}
     assert len(shards) > 32
     assert max(shards) - min(shards) > 35_000
@@ -102,3 +103,36 @@ def test_shares_add_up_and_are_within_one_of_exact(total, weights):
     shares = apportion(total, weights)
     assert sum(shares) == total
     np.testing.assert_allclose(shares, total * np.array(weights) / sum(weights), atol=1.001)
+
+
+def documented_feistel(position, count, seed):
+    bits = next(n for n in range(1, 64) if 4**n >= count)
+    while True:
+        left, right = divmod(position, 2**bits)
+        for number in range(6):
+            z = documented_hash("round", number, seed) + right
+            z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+            z = (z ^ z >> 27) * 0x94D049BB133111EB % 2**64
+            left, right = right, left ^ (z ^ z >> 31) % 2**bits
+        if (position := left * 2**bits + right) < count:
+            return position
+
+
+def test_a_large_dataset_is_shuffled_as_documented():
+    shuffle, count = shuffle_of(np.full(129, 1100), 141_900, 5, 2), 141_900
+    positions = range(0, count, 997)
+    assert [shuffle[n] for n in positions] == [documented_feistel(n, count, 5) for n in positions]
+
+
+@given(st.integers(1, 300), st.integers(0, 2**63 - 1))
+def test_every_sample_of_a_large_datasets_subset_comes_once(count, seed):
+    shuffle = shuffle_of(np.array([count] + [0] * 200), 10**6, seed, 2)
+    assert sorted(shuffle[n] for n in range(count)) == list(range(count))
+
+
+@pytest.mark.parametrize("shards", [640, 70_000])
+def test_sorted_classes_are_mixed_from_the_start(shards):
+    shuffle = shuffle_of(np.full(shards, 1024), shards * 1024, 0, 2)
+    classes = np.array([shuffle[n] for n in range(16_384)]) * 700 // (shards * 1024)
+    assert len(set(classes)) == 700
+    assert np.mean(classes[1:] == classes[:-1]) < 3 / 700

@@ -80,7 +80,13 @@ def test_a_killed_job_of_2_ranks_resumes_with_1_and_with_3(numbered, uninterrupt
 
 @pytest.mark.parametrize(
     ("framework", "step"),
-    [("accelerate", 4), ("lightning", 2), ("lightning", 3), ("lightning_by_epoch", 3)],
+    [
+        ("accelerate", 4),
+        ("lightning", 2),
+        ("lightning", 3),
+        ("lightning_by_epoch", 3),
+        ("trainer", 4),
+    ],
 )
 def test_frameworks_save_and_restore_the_loader(numbered, uninterrupted, tmp_path, framework, step):
     folder = killed(framework, numbered, tmp_path / "job", step, uninterrupted[0])

@@ -13,6 +13,7 @@ import torch
 
 import wdsvid
 from tests.helpers import contents
+from tests.manual import recipe
 from wdsvid import stages
 
 GLOBAL_BATCH, EPOCHS = 6, 2
@@ -119,6 +120,31 @@ class Job:
                 self.log(step := epoch * len(loader) + loader.state_dict()["step"], batch)
                 accelerator.save_state(self.checkpoint)
                 self.maybe_die(step)
+
+    def trainer(self):
+        import transformers
+
+        job = self
+
+        class Model(torch.nn.Linear):
+            def forward(self, **batch):
+                job.maybe_die(trainer.state.global_step)
+                job.log(trainer.state.global_step + 1, batch)
+                return {"loss": loss_of(super().forward, batch)}
+
+        arguments = transformers.TrainingArguments(
+            self.checkpoint,
+            num_train_epochs=EPOCHS,
+            per_device_train_batch_size=GLOBAL_BATCH // self.world_size,
+            save_steps=1,
+            use_cpu=True,
+            ddp_backend="gloo",
+            report_to=[],
+        )
+        names = {"transformers": transformers, "wdsvid": wdsvid, "pipeline": PIPELINE}
+        kind = recipe("transformers.Trainer", shards=self.shards, **names)["Trainer"]
+        trainer = kind(Model(3, 1), arguments)
+        trainer.train(any(self.checkpoint.glob("checkpoint-*")))
 
     def lightning_by_epoch(self):
         self.lightning(every=None)

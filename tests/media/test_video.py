@@ -63,7 +63,9 @@ def test_can_be_pickled(tmp_path, suffix):
 def test_a_late_frame_reads_only_its_own_gop(tmp_path, monkeypatch):
     path = write_numbered(tmp_path / "v.mp4", 240)
     video, sizes, read = wdsvid.Video(path), [], Store.read
-    monkeypatch.setattr(Store, "read", lambda *args: sizes.append(args[3] - args[2]) or read(*args))
+    monkeypatch.setattr(
+        Store, "read", lambda *args, **more: sizes.append(args[3] - args[2]) or read(*args, **more)
+    )
     assert numbers(video.frames([230, 3])) == [230, 3]
     assert 0 < sum(sizes) < path.stat().st_size / 8
 

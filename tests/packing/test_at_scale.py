@@ -69,26 +69,31 @@ main()
 """
 
 
-@pytest.mark.slow
-def test_ray_with_a_worker_killed_midway(numbered, tmp_path):
+def run_with_ray(script, arguments, tmp_path):
     # Without this file Ray asks cloud metadata services where it is, even with statistics off.
     (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
     environment = os.environ | {
         "HOME": str(tmp_path),
+        "AWS_EC2_METADATA_DISABLED": "true",
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # This keeps it on loopback, on Linux too.
     }
-    arguments = ["pack", numbered.parent / "videos", "-o", tmp_path / "out", *SIZE, "--ray"]
     with serving(tmp_path) as proxy:  # It catches any request that would leave the machine.
         environment |= dict.fromkeys(
             ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"), proxy.url
         )
         environment |= dict.fromkeys(("no_proxy", "NO_PROXY"), "127.0.0.1,localhost")
-        command = [sys.executable, "-c", ON_RAY, *arguments]
+        command = [sys.executable, "-c", script, *arguments]
         result = subprocess.run(
             command, env=environment, capture_output=True, text=True, timeout=300
         )
     assert not proxy.requests
     assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.slow
+def test_ray_with_a_worker_killed_midway(numbered, tmp_path):
+    arguments = ["pack", numbered.parent / "videos", "-o", tmp_path / "out", *SIZE, "--ray"]
+    run_with_ray(ON_RAY, arguments, tmp_path)
     assert (tmp_path / "out.killed").exists()
     assert files_in(tmp_path / "out") == files_in(numbered)

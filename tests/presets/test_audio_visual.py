@@ -119,18 +119,15 @@ def test_the_talking_head_with_its_mel_spectrogram(talk):
         talk[1], audio_visual(sample_rate=16000, mel=True, width=108, height=192)
     )
     assert (batch["frames"].shape, batch["mel"].shape) == ((1, 16, 192, 108, 3), (1, 1, 80, 52))
-    whole = sequential_sound(talk[0], 16000)[0, 640 * int(batch["frame_indices"][0, 0]) :][
-        : 16 * 640
-    ]
+    first = 640 * int(batch["frame_indices"][0, 0])
+    whole = np.pad(sequential_sound(talk[0], 16000)[0], 1000)[first:]  # Five columns early.
     options = {"n_fft": 800, "hop_length": 200, "n_mels": 80, "fmin": 55, "fmax": 7600, "power": 1}
     mel = librosa.feature.melspectrogram(
         y=scipy.signal.lfilter([1, -0.97], [1], whole), sr=16000, **options
-    )
+    )[:, 5:57]
     decibels = 20 * np.log10(np.maximum(1e-5, mel)) - 20
-    assert (
-        np.abs(batch["mel"][0, 0].numpy() - np.clip(8 * (decibels + 100) / 100 - 4, -4, 4)).mean()
-        < 0.02
-    )
+    errors = np.abs(batch["mel"][0, 0].numpy() - np.clip(8 * (decibels + 100) / 100 - 4, -4, 4))
+    assert errors.mean(axis=0).max() < 0.02
 
 
 @pytest.mark.parametrize("suffix", ["mp3", "flac", "m4a", "opus"])

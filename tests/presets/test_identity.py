@@ -76,7 +76,10 @@ def shapes(batch):
 
 def test_plain_mode(people):
     loader = wdsvid.Loader(
-        people / "shards", identity(height=HEIGHT, width=WIDTH, id_token="<x>"), shuffle=False
+        people / "shards",
+        identity(height=HEIGHT, width=WIDTH, id_token="<x>"),
+        shuffle=False,
+        drop_last=True,
     )
     batch = next(iter(loader))
     assert (loader.left_out, len(loader)) == (1, 3)
@@ -288,17 +291,16 @@ def test_a_missing_caption_is_empty(load):
     assert load("no_caption")["instance_prompt"] == ""
 
 
-def test_a_face_lost_to_the_centre_crop_warns_and_subject_keeps_it(load, recwarn):
-    kept = load("high", height=36, width=WIDTH, crop="subject")
-    assert kept["dense_masks_tensor"].flatten(1).any(1).all()
+def test_the_face_stays_in_view_unless_the_centre_is_asked_for(load, recwarn):
+    assert load("high", height=36, width=WIDTH)["dense_masks_tensor"].flatten(1).any(1).all()
     assert not recwarn
     with pytest.warns(UserWarning, match=r'sample high-\w+: .*crop="subject"'):
-        assert not load("high", height=24, width=WIDTH)["dense_masks_tensor"].any()
+        assert not load("high", height=24, width=WIDTH, crop="center")["dense_masks_tensor"].any()
 
 
 @pytest.mark.filterwarnings("ignore:.*centre crop")
 def test_the_real_job(data, real_shards):
-    pipeline = identity(height=480, width=720, is_train_face=True)
+    pipeline = identity(height=480, width=720, is_train_face=True, crop="center")
     (batch,) = wdsvid.Loader(str(real_shards), pipeline, batch_size=1, num_workers=2)
     frames = sequential(next(data.glob("consisid/*/videos/*.mp4")))[batch["frame_indices"][0]]
     pixels = ((batch["instance_video"][0] + 1) * 127.5).round()
@@ -306,7 +308,7 @@ def test_the_real_job(data, real_shards):
     assert batch["selected_frame_index"][0, 0] == 131
     assert batch["instance_prompt"][0].startswith("The video features a woman")
 
-    (batch,) = wdsvid.Loader(real_shards, identity(width=720, is_train_face=True, crop="subject"))
+    (batch,) = wdsvid.Loader(real_shards, identity(width=720, is_train_face=True))
     for frame, mask in zip(batch["frame_indices"][0], batch["dense_masks_tensor"][0], strict=True):
         path = next(data.glob(f"consisid/*/track_masks_data/*/*/1/annotated_frame_{frame:05d}.png"))
         assert mask.sum() == np.count_nonzero(np.asarray(Image.open(path))) > 0

@@ -363,7 +363,10 @@ def test_labels_and_filtering(tmp_path):
 
     def labels(dataset, **options):
         loader = wdsvid.Loader(
-            dataset, recognition(num_groups=2, **PLAIN, **options), shuffle=False
+            dataset,
+            recognition(num_groups=2, **PLAIN, **options),
+            shuffle=False,
+            drop_unusable=True,
         )
         return [batch["label"][0] for batch in loader]
 

@@ -4,6 +4,8 @@ import wdsvid
 from tests.helpers import channels_last, numbers, psnr, run
 from wdsvid import stages
 
+pytest.importorskip("decord", reason="decord has no wheel for this machine")
+
 
 @pytest.mark.parametrize(
     "name",

@@ -202,3 +202,13 @@ def test_random_crops_and_flips_reach_every_outcome(boxed):
 def test_a_crop_larger_than_the_frame_says_what_to_do(boxed):
     with pytest.raises(wdsvid.Error, match=r"sample plain-\w+: .*200x100 from .*160x120.*Resize"):
         stages.CenterCrop(100, 200)(boxed["plain"])
+
+
+@pytest.mark.parametrize("is_decoded", [False, True])
+def test_a_cover_crop_stays_in_the_centre_unless_that_loses_the_person(tmp_path, is_decoded):
+    for left, moved in ((34, 18), (2, 2)):
+        boxes = [{"frame": n, "box": [left, 9, left + 10, 19]} for n in range(3)]
+        sample = pack_one(tmp_path / str(left), [{"id": 1, "part": "face", "boxes": boxes}], 3)
+        steps = [stages.Resize(48, 48), stages.Decode()][:: -1 if is_decoded else 1]
+        result = run(sample, [stages.PickTrack("face"), *steps])
+        assert result["boxes"].tolist() == [[moved, 9, moved + 10, 19]] * 3

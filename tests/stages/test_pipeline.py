@@ -69,7 +69,7 @@ def test_stock_webdataset_gives_the_same_samples_as_the_loader(people):
     for stage in pickle.loads(pickle.dumps(EVERY_STAGE)):
         pipeline = pipeline.map(stage, handler=lambda error: skipped.append(str(error)) or True)
     samples = list(pipeline)
-    batches = list(wdsvid.Loader(people / "shards", EVERY_STAGE, shuffle=False))
+    batches = list(wdsvid.Loader(people / "shards", EVERY_STAGE, shuffle=False, drop_last=True))
     assert len(samples) == len(batches) == 3
     assert len(skipped) == 1
     assert "shard-000000.tar, sample nobody-" in skipped[0]

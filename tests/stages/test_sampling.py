@@ -95,7 +95,7 @@ def test_policies_for_short_videos(video, spacing):
 @pytest.mark.parametrize("spacing", [{"stride": 2}, {"fps": 12.5}])
 def test_the_condition_admits_exactly_the_videos_that_fit(numbered, spacing):
     stage = stages.SampleClip(8, short="drop", skip_frames=(2, 1), **spacing)
-    loader = wdsvid.Loader(numbered, [stage], shuffle=False)
+    loader = wdsvid.Loader(numbered, [stage], shuffle=False, drop_unusable=True)
     assert [int(batch["label"]) for batch in loader] == list(range(8, 23))
 
 

@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import subprocess
@@ -16,7 +17,8 @@ from tests.helpers import (
     packed,
     read_before_in_and_after_a_fork,
 )
-from tests.scenes import Person, Scene, write_consisid
+from tests.packing.test_at_scale import run_with_ray
+from tests.scenes import Person, Scene, write_consisid, write_numbered
 from wdsvid import stages
 
 KEY, SECRET = "dummy-key", "dummy-secret"
@@ -97,7 +99,7 @@ def test_single_shards_and_the_cache(people, options, tmp_path):
 def test_mistakes_are_explained(options):
     with pytest.raises(wdsvid.Error, match=r"s3://bucket/other: there is no wdsvid\.json"):
         wdsvid.Dataset("s3://bucket/other", storage_options=options)
-    with pytest.raises(wdsvid.Error, match="credentials in storage_options"):
+    with pytest.raises(wdsvid.Error, match=r"access was refused.*credentials"):
         wdsvid.Dataset("s3://bucket/people", storage_options={**options, "secret": "mistyped"})
 
 
@@ -137,3 +139,47 @@ def test_packing_from_and_to_s3(people, numbered, options, tmp_path, monkeypatch
     filesystem.put(str(tmp_path / "set"), "bucket/set", recursive=True)
     packed("s3://bucket/set", tmp_path / "a"), packed(tmp_path / "set", tmp_path / "b")
     assert files_in(tmp_path / "a") == files_in(tmp_path / "b")
+
+
+def test_odd_names_are_no_patterns_chains_or_versions(options, tmp_path, monkeypatch):
+    monkeypatch.setitem(fsspec.config.conf, "s3", options)
+    filesystem, names = s3fs.S3FileSystem(**options), ["a::b.mp4", "c?versionId=1.mp4", "d[1].mp4"]
+    for frames, name in enumerate(names, 2):
+        data = write_numbered(tmp_path / "v.mp4", frames).read_bytes()
+        filesystem.call_s3("put_object", Bucket="bucket", Key=f"odd/{name}", Body=data)
+    packed("s3://bucket/odd/d[1].mp4", "s3://bucket/set2")
+    for _ in range(2):
+        dataset = packed("s3://bucket/odd", "s3://bucket/set[2]", overwrite=True)
+    assert len(packed("s3://bucket/odd/a::b.mp4", "s3://bucket/x::y")) == 1
+    assert [(one["source"], len(one["video"])) for one in dataset] == [
+        *zip(names, (2, 3, 4), strict=True)
+    ]
+    assert len(list(wdsvid.Dataset("s3://bucket/set2"))) == 1
+    filesystem.invalidate_cache()
+    assert not filesystem.exists("bucket/set[2]/.packing")
+
+
+LATE_SETTINGS = """
+import json, os, sys
+import ray
+from wdsvid.cli import main
+
+ray.init(
+    address="local", num_cpus=2, num_gpus=0, include_dashboard=False, object_store_memory=10**8,
+    _node_ip_address="127.0.0.1",
+)
+os.environ.update(json.loads(sys.argv.pop()))  # As on a cluster that was started without them.
+main()
+"""
+
+
+@pytest.mark.slow
+def test_settings_in_the_environment_reach_rays_tasks(options, tmp_path):
+    settings = {
+        "AWS_ACCESS_KEY_ID": KEY,
+        "AWS_SECRET_ACCESS_KEY": SECRET,
+        "FSSPEC_S3_ENDPOINT_URL": options["endpoint_url"],
+    }
+    arguments = "pack", "s3://bucket/people", "-o", "s3://bucket/ray", "--ray", json.dumps(settings)
+    run_with_ray(LATE_SETTINGS, arguments, tmp_path)
+    assert len(wdsvid.Dataset("s3://bucket/ray", storage_options=options)) == 4

@@ -28,6 +28,8 @@ class ReadyMasks:
         yield self.size
         yield from self.rows
 
+    contents = stamps
+
     def read(self, size: tuple[int, int], valid: NDArray[np.bool_]) -> Iterator[tuple[int, Mask]]:
         if size != self.size:
             raise Error(
@@ -50,13 +52,16 @@ class Draft:
     array_lengths: tuple[int, ...] = ()  # Of those that should have a row for every frame.
     origins: dict[str, object] = field(default_factory=dict)  # The file behind each field.
 
-    def stamps(self) -> Iterator[object]:
-        """Values of which one changes if anything that it is made from does."""
+    def stamps(self, *, by_content: bool = False) -> Iterator[object]:
+        """Values of which one changes if anything that it is made from does.
+
+        Those `by_content` stay the same when the files are copied.
+        """
         yield self.person, self.part, self.valid_frames, self.control_frame
         yield from self.detections
         if self.masks:
             yield self.masks.object_id
-            yield from self.masks.stamps()
+            yield from self.masks.contents() if by_content else self.masks.stamps()
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,9 @@
 """Reading one object's masks from image files, however they were saved."""
 
+import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import reduce
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -33,21 +35,30 @@ class MaskFiles:
     object_id: int | None = None
     exact: bool = False
     other_ids: frozenset[int] = frozenset()
+    _crcs: dict[str, int] = field(default_factory=dict)  # Of all the files, once they were read.
 
     def stamps(self) -> Iterator[object]:
         return ((frame, *stamp_or_blank(str(path))) for frame, path in self._paths())
+
+    def contents(self) -> Iterator[object]:
+        yield from self.rows.frames()
+        if "all" not in self._crcs:
+            files = (_read_file(path) for _, path in self._paths())
+            self._crcs["all"] = reduce(lambda crc, data: zlib.crc32(data, crc), files, 0)
+        yield self._crcs["all"]
 
     def _paths(self) -> Iterator[tuple[int, Path]]:
         return ((frame, self.folder / name) for frame, name in self.rows)
 
     def read(self, size: tuple[int, int], valid: NDArray[np.bool_]) -> Iterator[tuple[int, Mask]]:
         """Yield the masks that are not empty. In the `valid` frames the object should appear."""
-        has_appeared = False
+        has_appeared, crc = False, 0
         stranger: Path | None = None
         reader, wanted = GreyPngReader(), self.object_id if self.exact else None
         for frame, path in self._paths():
             with about(f"mask {path}"):
-                values, is_grey = _read_values(path, size, wanted, reader)
+                crc = zlib.crc32(data := _read_file(path), crc)
+                values, is_grey = _read_values(data, size, wanted, reader)
                 if (found := bounds(values)) is None:
                     continue
                 chosen = self._choose(
@@ -57,6 +68,7 @@ class MaskFiles:
                 has_appeared = True
                 yield frame, mask
             stranger = stranger or path
+        self._crcs["all"] = crc
         if self.exact and stranger and not has_appeared:
             raise Error(
                 f"mask {stranger} and the rest of its track have no pixel of value "
@@ -100,12 +112,19 @@ def _shown(value: int) -> str:
     return str(list((value - _COLOUR).to_bytes(3, "big")) if value >> 24 == 1 else value)
 
 
+def _read_file(path: Path) -> bytes:
+    try:
+        return read_file(path, _LARGEST_FILE)
+    except MissingFileError:
+        raise Error("the file is missing. Restore it, or stop listing its frame.") from None
+
+
 def _read_values(
-    path: Path, size: tuple[int, int], wanted: int | None, reader: GreyPngReader
+    data: bytes, size: tuple[int, int], wanted: int | None, reader: GreyPngReader
 ) -> tuple[NDArray[Any], bool]:
     """Return a number for each pixel, 0 being background, and whether they are grey levels."""
     try:
-        with Image.open(BytesIO(data := read_file(path, _LARGEST_FILE)), formats=("PNG",)) as image:
+        with Image.open(BytesIO(data), formats=("PNG",)) as image:
             if image.size != size:
                 raise Error(
                     f"it is {image.width}x{image.height} but the upright video is "
@@ -117,8 +136,6 @@ def _read_values(
             if is_plain and (values := reader.read(data)) is not None:
                 return values, True
             return _values(image, wanted)
-    except MissingFileError:
-        raise Error("the file is missing. Restore it, or stop listing its frame.") from None
     except UnidentifiedImageError:
         raise Error("it is not a PNG. Save masks as PNG, which is lossless.") from None
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:

@@ -68,6 +68,7 @@ def info(dataset: str, where: str | None, clip_frames: int, as_json: bool) -> No
 @click.option(
     "--seed", default=0, show_default=True, help="Chooses the samples, and the preset's draws."
 )
+@click.option("--overwrite", is_flag=True, help="Replace a file that is not an earlier preview.")
 def preview(
     dataset: str,
     out: Path,
@@ -77,6 +78,7 @@ def preview(
     preset: str | None,
     settings: dict[str, str],
     seed: int,
+    overwrite: bool,
 ) -> None:
     """Draw samples with their annotations, as a contact sheet, a film or a gallery.
 
@@ -102,7 +104,7 @@ def preview(
         shown = list(islice(loader, count))
     else:
         shown = [data[int(n)] for n in sorted(permutation(len(data), seed % 2**64)[:count])]
-    wdsvid.show(shown).save(out)
+    wdsvid.show(shown).save(out, overwrite=overwrite)
     click.echo(printable(f"Drew {counted(len(shown), 'sample')} in {out}"))
 
 

@@ -95,4 +95,4 @@ def merge(out: str, strict: bool) -> None:
     """
     from wdsvid.packing import finish, run
 
-    run.conclude(finish.merge(out), strict=strict, quiet=False)
+    run.conclude(finish.merge(out, strict), strict=strict, quiet=False)

@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 from rich.filesize import decimal
 
 from wdsvid.errors import counted
-from wdsvid.shards.dataset import Dataset, subset_of, table_of
-from wdsvid.shards.facts import NUMBER_COLUMNS
+from wdsvid.shards.dataset import Dataset, indexed_facts, subset_of, table_of
 
 _LONG_GOP = 100
 _MOST_BARS = 8
@@ -45,7 +44,7 @@ class Overview:
 
 def overview_of(dataset: Dataset, clip_frames: int = 49) -> Overview:
     subset = subset_of(dataset)
-    table = table_of(subset, ("label", "people", *NUMBER_COLUMNS))
+    table = table_of(subset, ("label", "people", *indexed_facts(subset)))
     labels = (
         one for label in table["label"] for one in (label if isinstance(label, list) else [label])
     )

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from wdsvid.errors import Error, UsageError, check_integer
 from wdsvid.explore import pages
@@ -15,12 +15,14 @@ from wdsvid.explore.overview import overview_of
 from wdsvid.explore.pictures import sheet_of, write_film
 from wdsvid.explore.scenes import Scene, spread
 from wdsvid.media.video import Video, parts_of
+from wdsvid.packing.ownership import save_preview
 from wdsvid.shards.dataset import Dataset
 from wdsvid.shards.sample import Sample
 from wdsvid.stages import Normalize, Parse
 from wdsvid.stages.base import Transform
 from wdsvid.stages.batches import is_batch, split
 from wdsvid.stages.randomness import SEED, derive_seed
+from wdsvid.stages.workable import steered
 
 SUFFIXES = (".png", ".mp4", ".html")
 _SAMPLES_SHOWN = 8
@@ -32,18 +34,26 @@ class View:
     def __init__(self, scenes: Sequence[Scene]) -> None:
         self._scenes = scenes
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a .png contact sheet, an .mp4 film or an .html gallery."""
-        path = Path(path)
-        check_suffix(path)
-        try:
-            if path.suffix.lower() == ".png":
-                sheet_of(self._scenes).save(path)
-            elif path.suffix.lower() == ".mp4":
-                with path.open("wb") as file:
-                    write_film(self._scenes, file, titled=True)
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write a .png contact sheet, an .mp4 film or an .html gallery.
+
+        Args:
+            path: Where. Its suffix chooses the form.
+            overwrite: Whether to replace a file that is not an earlier preview.
+        """
+        target = Path(path)
+        check_suffix(target)
+
+        def write(file: IO[bytes]) -> None:
+            if target.suffix.lower() == ".png":
+                sheet_of(self._scenes).save(file, "PNG")
+            elif target.suffix.lower() == ".mp4":
+                write_film(self._scenes, file, titled=True)
             else:
-                path.write_text(pages.page(path.stem, self._repr_html_()), encoding="utf-8")
+                file.write(pages.page(target.stem, self._repr_html_()).encode())
+
+        try:
+            save_preview(target, write, overwrite)
         except OSError as error:
             raise Error(
                 f"{path}: it cannot be written ({error.strerror}). Check the path."
@@ -78,7 +88,7 @@ def show(
     """
     check_integer("size", size, 16)
     check_integer("max_frames", max_frames)
-    stages = list(pipeline or ())
+    stages = steered(list(pipeline or ()))
     known: list[Levels] = [(one.mean, one.std) for one in stages if isinstance(one, Normalize)]
     if mean is not None or std is not None:
         known.insert(0, (0 if mean is None else mean, 1 if std is None else std))

@@ -9,7 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 import webdataset
@@ -22,11 +22,11 @@ from wdsvid.media.buffers import BatchMemory, Pool, allocating_from
 from wdsvid.shards.catalog import Catalog
 from wdsvid.shards.sample import Sample
 from wdsvid.stages.base import Stage, describe
-from wdsvid.stages.batches import PADDING, collate
+from wdsvid.stages.batches import DATASET, PADDING, collate
 from wdsvid.stages.decode import Decode, prefetch
 from wdsvid.stages.randomness import SEED
+from wdsvid.storage.faults import interest
 from wdsvid.storage.ranges import File
-from wdsvid.storage.store import interest
 
 _MOST_SPARES = 32  # For one slot. Beyond that, the damage is not the odd sample.
 
@@ -60,6 +60,7 @@ class Epoch:
     first_step: int
     prefetch: int
     skip_errors: bool
+    numbered_by: Literal["dataset", "location"] | None  # What the loader was given a list of.
     turn: Any = None  # A lock, if several workers share a process.
 
     def as_webdataset(self, worker: int, workers: int, pool: Pool) -> Any:
@@ -102,8 +103,12 @@ class Epoch:
     def _plan(self, task: _Task) -> Sample:
         """Open the sample, choose its clip, and fetch all that decoding it will read."""
         slot, pipeline = task.slot, self.pipelines[task.slot.lane]
-        sample = self._catalog(slot).read(slot.shard, slot.row, task.file)
+        catalog = self._catalog(slot)
+        sample = catalog.read(slot.shard, slot.row, task.file)
         sample |= {"__url__": task.file.location, SEED: slot.seed}
+        if self.numbered_by:
+            is_joined = self.numbered_by == "location"
+            sample[DATASET] = int(catalog.pattern_numbers[slot.shard]) if is_joined else slot.source
         sample = run_stages(pipeline.planning, sample, task.stats, task.file, task.turn)
         if pipeline.decoding and isinstance(pipeline.decoding[0], Decode):
             with about(describe(sample)):
@@ -160,8 +165,8 @@ class Epoch:
             except (UsageError, UnavailableError):
                 raise  # Skipping would not help, or would make the order depend on the network.
             except Error as error:
-                # The cache may hold damage that has since been repaired at the source.
-                was_cached = self._catalog(task.slot).forget(task.slot.shard, task.slot.row)
+                # The cache has just dropped the damage, which the source may no longer have.
+                was_cached = self._catalog(task.slot).may_be_cached
                 if is_reread := was_cached and not is_reread:
                     following = task.slot
                 elif self.skip_errors and spares < min(_MOST_SPARES, 4 * others):

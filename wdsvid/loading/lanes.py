@@ -16,10 +16,13 @@ from wdsvid.storage.locations import Location
 Datasets = Dataset | Location | Iterable[Dataset | Location]
 
 
-def as_datasets(given: Datasets, weights: Sequence[float] | None) -> list[Dataset]:
-    """A list of locations with no weights is one dataset. Otherwise each item is a dataset."""
+def listed(given: Datasets) -> list[Dataset | Location]:
     is_many = isinstance(given, Iterable) and not isinstance(given, str | Dataset)
-    items = list(given) if is_many else [given]  # type: ignore[arg-type]
+    return list(given) if is_many else [given]  # type: ignore[arg-type, list-item]
+
+
+def as_datasets(items: list[Dataset | Location], weights: Sequence[float] | None) -> list[Dataset]:
+    """A list of locations with no weights is one dataset. Otherwise each item is a dataset."""
     if weights is None and not any(isinstance(item, Dataset) for item in items):
         return [Dataset(items)]  # type: ignore[arg-type]
     if weights is not None:
@@ -29,7 +32,7 @@ def as_datasets(given: Datasets, weights: Sequence[float] | None) -> list[Datase
                 f"weights is {weights!r}; give one for each of the {len(items)} datasets, none "
                 "negative and not all 0."
             )
-    return [item if isinstance(item, Dataset) else Dataset(item) for item in items]  # type: ignore[arg-type]
+    return [item if isinstance(item, Dataset) else Dataset(item) for item in items]
 
 
 def make_lanes(
@@ -39,14 +42,15 @@ def make_lanes(
     pipelines: Sequence[Sequence[Transform]],
     buckets: Sequence[Bucket],
     global_batch_sizes: Sequence[int],
+    version: int,
 ) -> tuple[list[Lane], Counter[str]]:
     """Mix first, then divide each dataset's share among the buckets as its samples fall.
 
-    Also returns how many samples each condition left out.
+    Also returns how many samples each reason left out.
     """
     if epoch_size is not None:
         check_integer("epoch_size", epoch_size)
-    selections = [select(subset_of(dataset), pipelines, buckets) for dataset in datasets]
+    selections = [select(subset_of(dataset), pipelines, buckets, version) for dataset in datasets]
     usable = [sum(map(len, subsets)) for subsets, _ in selections]
     for number, dataset in enumerate(datasets):
         is_needed = not any(usable) if weights is None else weights[number] > 0
@@ -70,4 +74,4 @@ def make_lanes(
 
 
 def explain(left_out: Counter[str]) -> str:
-    return ", ".join(f"{count} not meeting `{text}`" for text, count in left_out.items())
+    return ", ".join(f"{count} {reason}" for reason, count in left_out.items())

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import os
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
@@ -12,14 +13,16 @@ from wdsvid.errors import Error, UsageError, check_choice, check_integer, counte
 from wdsvid.loading.buckets import Bucket
 from wdsvid.loading.device import copy_ahead
 from wdsvid.loading.epoch import Delivery, Epoch, Report
-from wdsvid.loading.lanes import Datasets, as_datasets, explain, make_lanes
+from wdsvid.loading.lanes import Datasets, as_datasets, explain, listed, make_lanes
+from wdsvid.loading.order import ORDER_VERSION
 from wdsvid.loading.pipeline import Pipeline, run_stages
-from wdsvid.loading.ranks import check_still_alone, place_in_world
+from wdsvid.loading.ranks import check_not_copied, check_still_alone, place_in_world
 from wdsvid.loading.schedule import Schedule
 from wdsvid.loading.state import read_state, settings_of
 from wdsvid.loading.stats import Stats
 from wdsvid.loading.workers import Workers
 from wdsvid.media.buffers import Pool, allocating_from
+from wdsvid.shards.dataset import subset_of
 from wdsvid.shards.sample import Sample
 from wdsvid.stages.base import Transform
 from wdsvid.stages.batches import BOOKKEEPING
@@ -34,10 +37,34 @@ Stages = Iterable[Transform]
 class Loader:
     """Runs `pipeline` over `dataset` and yields batches. One pass is one epoch.
 
-    `batch_size` is for one rank. With `buckets`, `pipeline` is a function from a bucket to its
-    stages. Samples that fail a stage's `condition` are left out beforehand, and counted in
-    `left_out`. docs/loader.md describes every argument.
+    Samples that the pipeline cannot use are left out beforehand, and counted in `left_out`.
+
+    Args:
+        dataset: A `Dataset`, anything that one is made from, or a list of either.
+        pipeline: A list of stages; with `buckets`, a function from a bucket to such a list.
+        batch_size: Samples for this rank at each step.
+        num_workers: Workers. With 0, the training process does the work.
+        worker_kind: Whether they are processes or threads.
+        seed: With the epoch, it decides the order and every random draw.
+        shuffle: False keeps the dataset's order.
+        rank: This process's number among those that share the data; by default torch's.
+        world_size: How many they are.
+        process_group: A group to take the rank and the world size from.
+        drop_last: Whether an epoch ends at the last whole global batch. By default as `shuffle`.
+        drop_unusable: Whether samples may be left out, or are an error. By default as `drop_last`.
+        weights: Each dataset's share of an epoch.
+        epoch_size: Samples in an epoch; by default all the usable ones.
+        replacement: Draw each sample independently.
+        buckets: Clip shapes, each with its batch size. Every video goes to one.
+        on_error: "skip" puts a spare in the place of a damaged sample.
+        max_errors: How many a rank may skip in one pass.
+        prefetch: Samples whose bytes each worker fetches ahead.
+        multiprocessing_context: As for `DataLoader`. By default, Linux forks.
+        order_version: Which rules choose and order the samples. By default the newest, or those
+            of a state that is loaded.
     """
+
+    batch_sampler = None  # Lightning reads it of anything that has a `sampler`.
 
     def __init__(
         self,
@@ -52,7 +79,8 @@ class Loader:
         rank: int | None = None,
         world_size: int | None = None,
         process_group: Any = None,
-        drop_last: bool = True,
+        drop_last: bool | None = None,
+        drop_unusable: bool | None = None,
         weights: Sequence[float] | None = None,
         epoch_size: int | None = None,
         replacement: bool = False,
@@ -61,6 +89,7 @@ class Loader:
         max_errors: int = 100,
         prefetch: int = 16,
         multiprocessing_context: Any = None,
+        order_version: Literal[1, 2] | None = None,
     ) -> None:
         check_integer("batch_size", batch_size)
         check_integer("seed", seed, -(2**63))
@@ -69,6 +98,8 @@ class Loader:
         counts = {"num_workers": num_workers, "max_errors": max_errors, "prefetch": prefetch}
         for name, count in counts.items():
             check_integer(name, count, 0)
+        if order_version not in (None, 1, ORDER_VERSION):
+            raise UsageError(f"order_version is {order_version!r}; give 1 or {ORDER_VERSION}.")
         if replacement and not shuffle:
             raise UsageError("replacement draws at random, so it cannot go with shuffle=False.")
         self._workers = Workers(
@@ -80,23 +111,38 @@ class Loader:
         is_untold = world_size is None and process_group is None
         rank, world_size = place_in_world(rank, world_size, process_group)
         self._presumes_alone = is_untold and world_size == 1
-        buckets = list(buckets)
+        self._made_in = os.getpid(), not is_untold
+        buckets, items = list(buckets), listed(dataset)
         self._pipelines = _pipelines(pipeline, buckets)
         sizes = _global_batch_sizes(int(batch_size), buckets, world_size)
         stages = [one.stages for one in self._pipelines]
-        datasets = as_datasets(dataset, weights)
-        lanes, left_out = make_lanes(datasets, weights, epoch_size, stages, buckets, sizes)
-        flags = bool(shuffle), bool(replacement), bool(drop_last)
-        self._schedule = Schedule(lanes, int(seed), *flags, rank, world_size)
-        self._settings = settings_of(self._schedule)
+        datasets, version = as_datasets(items, weights), order_version or ORDER_VERSION
+        self._numbered_by: Literal["dataset", "location"] | None = None
+        if len(items) > 1:
+            self._numbered_by = "dataset" if len(datasets) > 1 else "location"
+        lanes, left_out = make_lanes(datasets, weights, epoch_size, stages, buckets, sizes, version)
+        flags = bool(shuffle), bool(replacement), bool(shuffle if drop_last is None else drop_last)
+        self._schedule = Schedule(lanes, int(seed), *flags, version, rank, world_size)
+        self._as_made, self._settings = self._schedule, settings_of(self._schedule)
+        given = {"version": order_version, "drop_last": drop_last}
+        self._adoptable = [name for name, value in given.items() if value is None]
 
         self.left_out: int = left_out.total()
+        self._drop_unusable = drop_unusable
+        self._unusable = (
+            f"{self.left_out} of {sum(map(len, datasets))} samples: {explain(left_out)}"
+        )
+        if drop_last is not None or drop_unusable is not None:  # Or a state may yet say otherwise.
+            self._check_nothing_is_lost()
         if self.left_out and rank == 0:
-            total = sum(map(len, datasets))
-            _log.warning(
-                "wdsvid left out %d of %d samples: %s", self.left_out, total, explain(left_out)
-            )
+            _log.warning("wdsvid left out %s", self._unusable)
         _check_lanes(self._schedule, buckets)
+        is_scattered = shuffle and version > 1 and rank == 0
+        if is_scattered and any(subset_of(one).catalog.rereads_indexes for one in datasets):
+            _log.warning(
+                "wdsvid reads a whole index for most samples, as the indexes are many and from an "
+                "earlier version. `wdsvid index` makes that unnecessary."
+            )
 
         self._stats = Stats()
         self._epoch, self._step, self._is_loaded = 0, 0, False
@@ -107,6 +153,8 @@ class Loader:
         return self._schedule.steps
 
     def __iter__(self) -> Iterator[Sample]:
+        check_not_copied(*self._made_in)
+        self._check_nothing_is_lost()
         if self._presumes_alone:
             check_still_alone()
         if self._current_pass:  # It was abandoned, and must not be served again.
@@ -127,10 +175,21 @@ class Loader:
         if self._current_pass is this_pass:
             self._go_to(self._epoch + 1, 0)
 
-    def set_epoch(self, epoch: int) -> None:
-        """Choose the next pass's epoch. A loaded position within that same epoch is kept."""
+    def set_epoch(self, epoch: int, *, step: int | None = None) -> None:
+        """Choose the next pass.
+
+        Args:
+            epoch: Its epoch. A position that was loaded or given within that same one is kept.
+            step: How many of its batches to pass over, for a trainer that counts them itself.
+        """
         check_integer("epoch", epoch, 0)
-        is_resumed = self._is_loaded and epoch == self._epoch
+        if step is not None:
+            self._go_to(
+                *read_state(
+                    self._settings | {"epoch": epoch, "step": step}, self._settings, len(self)
+                )
+            )
+        is_resumed = step is not None or (self._is_loaded and epoch == self._epoch)
         self._go_to(int(epoch), self._step if is_resumed else 0)
         self._is_loaded = is_resumed
 
@@ -144,8 +203,14 @@ class Loader:
         return {**copy.deepcopy(self._settings), "epoch": self._epoch, "step": self._step}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next pass continue from `state`."""
-        self._go_to(*read_state(state, self._settings, len(self)))
+        """Make the next pass continue from `state`, which `state_dict` returned."""
+        schedule = self._as_made
+        if state.get("version") == 1:  # The first release's defaults were others.
+            adopted: dict[str, Any] = {"version": 1, "drop_last": bool(state.get("drop_last"))}
+            schedule = replace(schedule, **{name: adopted[name] for name in self._adoptable})
+        settings = self._settings | {"version": schedule.version, "drop_last": schedule.drop_last}
+        self._go_to(*read_state(state, settings, schedule.steps))
+        self._schedule, self._settings = schedule, settings
         self._is_loaded = True
         if self._step == len(self):  # Unless set_epoch insists, go on to the next epoch.
             self._current_pass = object()
@@ -153,6 +218,16 @@ class Loader:
     def stats(self) -> dict[str, Any]:
         """Totals for the batches that this rank has received: time, reads and errors."""
         return self._stats.as_dict()
+
+    def _check_nothing_is_lost(self) -> None:
+        may_drop = self._schedule.drop_last if self._drop_unusable is None else self._drop_unusable
+        if self.left_out and not may_drop:
+            raise Error(
+                f"an evaluation should see every sample, but the pipeline cannot use "
+                f"{self._unusable}. Give SampleClip a `short` policy, such as "
+                '"narrow" or "repeat", for videos that are too short; choose the samples with '
+                "`where`; or give the Loader drop_unusable=True."
+            )
 
     def _go_to(self, epoch: int, step: int) -> None:
         self._epoch, self._step, self._is_loaded = epoch, step, False
@@ -164,7 +239,13 @@ class Loader:
         # Workers are not sent the stages that they do not run, which may hold models on the GPU.
         pipelines = [Pipeline(one.planning, one.decoding, None, ()) for one in self._pipelines]
         epoch = Epoch(
-            schedule, pipelines, self._epoch, self._step, self._prefetch, self._skip_errors
+            schedule,
+            pipelines,
+            self._epoch,
+            self._step,
+            self._prefetch,
+            self._skip_errors,
+            self._numbered_by,
         )
         seed = derive_seed(schedule.seed, self._epoch, "workers", schedule.rank)
         workers = replace(self._workers, pin_memory=is_cuda(to_device))

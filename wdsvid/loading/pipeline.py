@@ -10,9 +10,10 @@ from wdsvid.errors import UsageError, about
 from wdsvid.loading.stats import Stats
 from wdsvid.shards.sample import Sample
 from wdsvid.stages.base import Stage, Transform, check_order, describe
-from wdsvid.stages.batches import BOOKKEEPING, PADDING
+from wdsvid.stages.batches import BOOKKEEPING, DATASET, PADDING
 from wdsvid.stages.decode import Decode
 from wdsvid.stages.tensors import Normalize, Select, ToDevice
+from wdsvid.stages.workable import steered
 from wdsvid.storage.ranges import File
 
 
@@ -43,6 +44,7 @@ class Pipeline:
             if isinstance(stage, type) or not callable(stage):
                 raise UsageError(f"{stage!r} is not a stage. Give instances, such as Decode().")
         check_order(stages)
+        stages = steered(stages)
         to_device = next((stage for stage in stages if isinstance(stage, ToDevice)), None)
         end = stages.index(to_device) if to_device else len(stages)
         start = next((i for i, stage in enumerate(stages[:end]) if isinstance(stage, Decode)), 0)
@@ -95,5 +97,5 @@ def _checked(stage: Transform, name: str, sample: Sample) -> Sample:
             f"{place}: stage {name} returned {type(result).__name__}, not a sample. Return the "
             "dict; to leave samples out, use `where` or give the stage a `condition`."
         )
-    carried = ("__key__", PADDING, *BOOKKEEPING)
+    carried = ("__key__", DATASET, PADDING, *BOOKKEEPING)
     return result | {key: sample[key] for key in carried if key in sample and key not in result}

@@ -1,5 +1,6 @@
 """This process's place among those that share the data."""
 
+import os
 from typing import Any
 
 import torch
@@ -34,4 +35,14 @@ def check_still_alone() -> None:
             "the loader was made before torch.distributed was initialised, so all "
             f"{world_size} ranks would get the same batches. Make it afterwards (in Lightning, in "
             "train_dataloader), or give it world_size=1 if each rank should read everything."
+        )
+
+
+def check_not_copied(process: int, is_told: bool) -> None:
+    """For a loader that was made in `process`, and may have been told its rank."""
+    if torch.utils.data.get_worker_info() and not (is_told and process == os.getpid()):
+        raise UsageError(
+            "the Loader is being iterated in a DataLoader's worker, where every worker would give "
+            "the same batches in every epoch. Iterate over it directly, or give that DataLoader "
+            "num_workers=0; the Loader has workers of its own."
         )

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
-from wdsvid.loading.order import Interleave, Shuffle
+from wdsvid.loading.order import Feistel, Interleave, Windows, shuffle_of
 from wdsvid.shards.subset import Subset
 from wdsvid.stages.randomness import derive_seed
 
-_SPARE_REACH = 4096  # Spares come from positions this near, whose indexes are in hand.
+_SPARE_REACH = 4096  # Spares come from positions this near.
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class Schedule:
     shuffle: bool
     replacement: bool
     drop_last: bool
+    version: int
     rank: int
     world_size: int
 
@@ -100,10 +101,11 @@ class EpochOrder:
             number, position, source, *subset.locate(sample), seed, position >= lane.samples
         )
 
-    def _make_shuffle(self, number: int, source: int, repeat: int) -> Shuffle:
+    def _make_shuffle(self, number: int, source: int, repeat: int) -> Windows | Feistel:
         subset = self._schedule.lanes[number].sources[source]
         all_samples = int(subset.catalog.counts.sum())
-        return Shuffle(subset.counts, all_samples, self._hash("shuffle", source, repeat))
+        seed = self._hash("shuffle", source, repeat)
+        return shuffle_of(subset.counts, all_samples, seed, self._schedule.version)
 
     def _hash(self, *parts: object) -> int:
         return derive_seed(self._schedule.seed, self._epoch, *parts)

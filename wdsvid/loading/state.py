@@ -5,8 +5,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from wdsvid.errors import UsageError, check_integer
-from wdsvid.loading.order import ORDER_VERSION
 from wdsvid.loading.schedule import Schedule
+
+_CORRECTIONS = (
+    " The state is from the first release, whose defaults admitted other samples. For the same "
+    'ones, give split by="key", SampleClip short="narrow", and the Loader order_version=1.'
+)
 
 
 def settings_of(schedule: Schedule) -> dict[str, Any]:
@@ -15,7 +19,7 @@ def settings_of(schedule: Schedule) -> dict[str, Any]:
     subsets = [subset for lane in lanes for subset in lane.sources]
     data = hashlib.sha256("".join(subset.fingerprint() for subset in subsets).encode())
     return {
-        "version": ORDER_VERSION,
+        "version": schedule.version,
         "data": data.hexdigest()[:16],
         "samples": sum(map(len, subsets)),
         "epoch_shares": [
@@ -39,9 +43,10 @@ def read_state(state: Mapping[str, Any], settings: dict[str, Any], steps: int) -
         if state[name] != value
     ]
     if differences:
+        is_corrected = state["version"] == 1 and state["data"] != settings["data"]
         raise UsageError(
             f"the state is from other data or settings: {'; '.join(differences)}. "
-            "Make them equal, or start without the state."
+            f"Make them equal, or start without the state.{_CORRECTIONS * is_corrected}"
         )
     check_integer("the state's epoch", state["epoch"], 0)
     check_integer("the state's step", state["step"], 0)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import chain
 from typing import Any, NamedTuple, cast
 
 import av
@@ -15,6 +16,7 @@ from wdsvid.media.streams import DISPOSABLE, Rows, VideoCodec, VideoStream
 Decoder = Callable[[VideoStream, NDArray[np.int64]], Iterator[tuple[int, av.VideoFrame]]]
 
 _DECODERS = {"av1": "libdav1d"}  # FFmpeg's own "av1" decoder works only with hardware.
+_HDR_TRANSFERS = 16, 18  # PQ and HLG.
 _TABLE_GAP = 256  # Rows further apart than this are fetched separately.
 _LONGEST_DISPOSABLE_RUN = 16  # Encoders put no more B-frames in a row.
 
@@ -60,6 +62,29 @@ def decode_frames(
     """Yield each of the sorted, distinct `indices` with its frame, in that order."""
     for run in _runs(stream, indices):
         yield from _decode_run(stream, run, threads, rough)
+
+
+def _first_keyframe(stream: VideoStream) -> av.VideoFrame | None:
+    """What the first frame's entry packet shows, for facts that no table holds."""
+    entry, decoder = int(stream.frames[0:1]["entry"][0]), open_decoder(stream.codec, rough=True)
+    packets = read_packets(stream.data, stream.packets[entry : stream.last_packet_of(entry) + 1])
+    with suppress(av.FFmpegError):
+        for packet in chain(packets, [None]):
+            for frame in decoder.decode(packet):
+                return frame
+    return None
+
+
+class Coding(NamedTuple):
+    is_hdr: bool = False
+    bit_depth: int = 0
+    is_interlaced: bool = False
+
+
+def coding_of(stream: VideoStream) -> Coding:
+    frame = _first_keyframe(stream) or next(decode_frames(stream, np.zeros(1, np.int64)))[1]
+    depth = max(one.bits for one in frame.format.components)
+    return Coding(frame.color_trc in _HDR_TRANSFERS, depth, bool(frame.interlaced_frame))
 
 
 def prefetch_frames(stream: VideoStream, indices: NDArray[np.int64]) -> None:

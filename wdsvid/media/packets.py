@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from wdsvid import watchdog
 from wdsvid.errors import Error
-from wdsvid.storage.ranges import Bytes
+from wdsvid.storage.ranges import Bytes, distrust
 
 _LARGEST_READ, _MOST_AT_ONCE = 4 << 20, 1024  # Bytes, and packets.
 _MADE_TOGETHER = 32
@@ -26,14 +26,15 @@ def read_packets(data: Bytes, rows: NDArray[Any]) -> Iterator["av.Packet[Any]"]:
         # Several are made together, because a decode leaves the processor's caches cold.
         for first in range(0, len(group), _MADE_TOGETHER):
             places = group[first : first + _MADE_TOGETHER]
-            made = [_packet(chunk[at - start :][:size], at, crc) for at, size, crc in places]
+            made = [_packet(data, chunk[at - start :][:size], at, crc) for at, size, crc in places]
             for packet in made:
                 watchdog.note_progress()
                 yield packet
 
 
-def _packet(payload: memoryview, offset: int, crc: int) -> "av.Packet[Any]":
+def _packet(data: Bytes, payload: memoryview, offset: int, crc: int) -> "av.Packet[Any]":
     if zlib.crc32(payload) != crc:
+        distrust(data, 0, data.size)
         raise Error(
             f"the packet at byte {offset} of the video fails its checksum, so the file "
             "was damaged or changed. Restore it, or pack it again."

@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from fractions import Fraction
-from math import ceil
 from typing import Any, BinaryIO, SupportsIndex, overload
 
 import numpy as np
@@ -128,31 +127,29 @@ class Video:
         The shape is (channels, samples). Where the file has no sound, there is silence.
         A `sample_rate` of None keeps the file's own.
         """
-        if not len(self):
-            return self._sound(np.zeros((1, 2), np.int64), sample_rate, mono)[0]
-        frames = np.array([[self._indices.min(), self._indices.max() + 1]])
-        return self._sound(frames, sample_rate, mono)[0]
+        rate = self._rate(sample_rate)
+        ends = np.sort(self._indices)[[0, -1]] if len(self) else self._indices
+        ranges = sound_ranges(view_of(self._media, ends), rate) or [(0, 0)]
+        return self._sound([(ranges[0][0], ranges[-1][1])], rate, mono)[0]
 
     def audio_chunks(
         self, sample_rate: int | None = 16000, mono: bool = True
     ) -> list[NDArray[np.float32]]:
         """Each frame's own sound, as (channels, samples). Those of neighbours join exactly."""
-        return self._sound(self._indices[:, None] + np.arange(2), sample_rate, mono)
+        rate = self._rate(sample_rate)
+        return self._sound(sound_ranges(self, rate), rate, mono)
+
+    def _rate(self, sample_rate: int | None) -> int:
+        rate = self._media.sound.codec.sample_rate if sample_rate is None else sample_rate
+        check_integer("sample_rate", rate)
+        return rate
 
     def _sound(
-        self, ranges: NDArray[np.int64], sample_rate: int | None, mono: bool
+        self, ranges: list[tuple[int, int]], rate: int, mono: bool
     ) -> list[NDArray[np.float32]]:
-        """The sound of each range of frames."""
-        video, sound = self._media.video, self._media.sound
-        rate = sound.codec.sample_rate if sample_rate is None else sample_rate
-        check_integer("sample_rate", rate)
-        if not len(ranges):
-            return []
-        ticks = self._ticks(np.minimum(ranges.ravel(), len(video.frames) - 1))
-        ticks[ranges.ravel() == len(video.frames)] = video.visible[1]
-        ends = [ceil((t - video.visible[0]) * video.time_base * rate) for t in ticks.tolist()]
+        sound = self._media.sound
         with about(self._media.name):
-            return read_stretches(sound, list(zip(ends[::2], ends[1::2], strict=True)), rate, mono)
+            return read_stretches(sound, ranges, rate, mono)
 
     def __repr__(self) -> str:
         return f"<Video {self._media.name}: {len(self)} frames, {self.width}x{self.height}>"
@@ -174,6 +171,18 @@ class Video:
     def _select(self, selection: Selection) -> "Video":
         positions = positions_in(len(self), selection, self._media.name)
         return view_of(self._media, self._indices[positions], self._geometry.select(positions))
+
+
+def sound_ranges(view: Video, rate: int) -> list[tuple[int, int]]:
+    """The samples, at `rate`, that each frame is shown during."""
+    if not len(view):
+        return []
+    video, frames = view._media.video, (view._indices[:, None] + np.arange(2)).ravel()
+    ticks = view._ticks(np.minimum(frames, len(video.frames) - 1))
+    ticks[frames == len(video.frames)] = video.visible[1]
+    top, bottom = (video.time_base * rate).as_integer_ratio()
+    ends = [-((video.visible[0] - tick) * top // bottom) for tick in ticks.tolist()]
+    return list(zip(ends[::2], ends[1::2], strict=True))
 
 
 def positions_in(count: int, selection: Selection, name: str) -> NDArray[np.int64]:

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from math import ceil, floor
@@ -222,7 +223,7 @@ class Assembler:
             except Error as error:
                 self._opened[origin] = error
         if isinstance(result := self._opened[origin], Error):
-            raise type(result)(*result.args)
+            raise copy(result)
         return result  # type: ignore[no-any-return]
 
 

@@ -17,6 +17,7 @@ from queue import SimpleQueue
 from typing import Any, Self, TypeVar
 
 from wdsvid import watchdog
+from wdsvid.storage.inputs import witnesses
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -78,7 +79,7 @@ class Pool:
         context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
         ours, theirs = context.Pipe()
         process = context.Process(
-            target=_serve, args=(theirs, self._patience, os.getpid()), daemon=True
+            target=_serve, args=(theirs, self._patience, os.getpid(), witnesses), daemon=True
         )
         process.start()
         theirs.close()
@@ -120,7 +121,10 @@ class Pool:
         )
 
 
-def _serve(connection: Connection, patience_seconds: int, parent: int) -> None:
+def _serve(
+    connection: Connection, patience_seconds: int, parent: int, served: dict[str, tuple[str, ...]]
+) -> None:
+    witnesses.update(served)
     faulthandler.disable()
     gc.freeze()  # Collecting what the parent made would copy its pages.
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent ends its workers itself.

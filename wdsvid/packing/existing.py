@@ -6,14 +6,26 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
-from wdsvid.errors import Error, MissingFileError
+from wdsvid.annotations.tracks import every_part
+from wdsvid.errors import Error, MissingFileError, UnavailableError, UsageError
+from wdsvid.media.video import parts_of
 from wdsvid.packing.output import REPORT_NAME
 from wdsvid.shards.catalog import Catalog
 from wdsvid.shards.manifest import Shard, manifest_of, read_manifest
-from wdsvid.shards.sample import make_key
-from wdsvid.sources.record import Record, Refusal
+from wdsvid.shards.sample import Sample, make_key
+from wdsvid.sources.origins import Images
+from wdsvid.sources.record import Details, Record, Refusal
+from wdsvid.sources.text import as_plain
 from wdsvid.storage.store import Store
+
+Digests = dict[str, str]
+
+
+class Meeting(NamedTuple):
+    is_packed: bool
+    objection: str
 
 
 class Existing:
@@ -21,7 +33,7 @@ class Existing:
 
     def __init__(self, location: str | None = None) -> None:
         self._location = location
-        self._catalog = Catalog([location] if location else [], Store())
+        self._catalog = Catalog([location] if location else [], Store(), literal=True)
         self.shards: list[Shard] = [
             replace(one, location=one.location.removeprefix(f"{location}/"))
             for one in self._catalog.shards
@@ -30,10 +42,11 @@ class Existing:
         numbers = (re.fullmatch(r"shard-(\d+)\.tar", one.location) for one in self.shards)
         self.next_shard = max((int(match[1]) + 1 for match in numbers if match), default=0)
         self._keys: set[str] = set()
-        self._input_ids: set[str] = set()
-        for index in self._catalog.indexes():
+        self._rows: dict[str, tuple[tuple[int, int], ...]] = {}  # By input id.
+        for number, index in enumerate(self._catalog.indexes()):
             self._keys.update(index.column("key"))
-            self._input_ids.update(index.column("input_id"))
+            for row, input_id in enumerate(index.column("input_id")):
+                self._rows[input_id] = (*self._rows.get(input_id, ()), (number, row))
         self.refused: dict[str, list[Refusal]] = {}  # By source.
         with suppress(MissingFileError, LookupError, TypeError, ValueError):
             report = json.loads(Store().read(f"{location}/{REPORT_NAME}") if location else "")
@@ -44,13 +57,48 @@ class Existing:
         now = read_manifest(self._location, Store()) if self._location else []
         return now != self._catalog.shards
 
-    def has_input(self, record: Record) -> bool:
-        with suppress(Error):  # If it cannot be read, its worker will say why.
-            return record.input_id() in self._input_ids
-        return False
+    def meet(self, record: Record) -> Meeting:
+        """Whether the dataset has this input, and if it cannot be added, why."""
+        try:
+            rows = self._rows.get(record.input_id(), ())
+        except (UnavailableError, UsageError):
+            raise
+        except Error:
+            rows = ()  # If it is new, its worker will say what is wrong.
+        key = make_key(record.name, record.span)
+        own = [one for one in rows if self._catalog.locate(*one).key == key]
+        try:
+            changes = self._changes(record, own or rows) if rows else None
+        except (UnavailableError, UsageError):
+            raise
+        except Error as error:
+            return Meeting(False, f"it cannot be compared with the one that is packed: {error}")
+        if changes:
+            return Meeting(
+                False,
+                f"it is already packed, with another {' and '.join(changes)}, and --append changes "
+                "no sample. Pack everything again with --overwrite.",
+            )
+        if changes is None and key in self._keys:
+            return Meeting(
+                False,
+                "the dataset already has another file of this name. Rename it, or give a folder "
+                "higher up, so that their paths differ.",
+            )
+        return Meeting(changes is not None, "")
 
-    def has_name(self, record: Record) -> bool:
-        return make_key(record.name, record.span) in self._keys
+    def _changes(self, record: Record, rows: Sequence[tuple[int, int]]) -> list[str] | None:
+        """How it differs from the nearest of these samples. None if it is none of them."""
+        details = record.read_details()
+        digests, nearest = record.input_digests(details), None
+        for row in rows:
+            sample, packed = self._catalog.input_of(*row)
+            if _has_same_images(record, digests, sample, packed):
+                changes = _differences(record, details, digests, sample, packed)
+                if not changes:
+                    return []
+                nearest = min(nearest or changes, changes, key=len)
+        return nearest
 
     def check_classes(self, classes: Sequence[str]) -> None:
         """Labels that number the class folders shift when one is added."""
@@ -69,3 +117,33 @@ class Existing:
                         f"label {label} is {name} in the dataset, but not among these class "
                         "folders. Give the same folders, or pack everything again with --overwrite."
                     )
+
+
+def _has_same_images(record: Record, digests: Digests, sample: Sample, packed: Digests) -> bool:
+    if "images" in packed and "images" in digests:
+        return packed["images"] == digests["images"]
+    # The first release kept no digests. One path is then the other, named from higher up.
+    longer, shorter = sorted((f"/{record.name}", f"/{sample['source']}"), key=len, reverse=True)
+    return not isinstance(record.origin, Images) or longer.endswith(shorter)
+
+
+def _differences(
+    record: Record, details: Details, digests: Digests, sample: Sample, packed: Digests
+) -> list[str]:
+    media = parts_of(sample["video"])[0]
+    parts = {(person, name) for person, name, _ in every_part(sample["tracks"])}
+    said = {"caption": details.caption, "label": details.label, "meta": as_plain(details.meta)}
+    differs = {
+        name: json.dumps(value, sort_keys=True) != json.dumps(sample[name], sort_keys=True)
+        for name, value in said.items()
+    }
+    # Without digests, only what has come or gone shows.
+    differs["tracks"] = parts != {(draft.person, draft.part) for draft in details.drafts}
+    differs["sound"] = bool(record.sound and record.sound.size() and not media.audio)
+    differs["flow"] = bool(record.flow and not media.flow)
+    differs |= {
+        name: packed[name] != digests[name]
+        for name in differs
+        if name in packed and name in digests
+    }
+    return ["set of tracks" if name == "tracks" else name for name in differs if differs[name]]

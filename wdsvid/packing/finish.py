@@ -3,21 +3,17 @@
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from typing import NoReturn
 
 from wdsvid.errors import Error, counted
 from wdsvid.packing.locks import Locks
-from wdsvid.packing.output import REPORT_NAME, STATE_FOLDER, Output, explaining_failures
+from wdsvid.packing.output import REPORT_NAME, Output, explaining_failures
+from wdsvid.packing.ownership import swap
 from wdsvid.packing.state import OUTLINE_NAME, Outline, Receipt
 from wdsvid.packing.summary import Summary, report_of, summarise
-from wdsvid.shards.index import index_location
 from wdsvid.shards.manifest import CARD, CARD_NAME, MANIFEST_NAME, Shard, manifest_of
-from wdsvid.storage.paths import forget_listings, remove_tree
 
 _CONCURRENT_READS = 16
-
-
-def locks_for(output: Output) -> Locks:
-    return Locks(None if output.is_remote else output.folder.resolve() / STATE_FOLDER / "lock")
 
 
 def load_receipts(output: Output, numbers: range) -> dict[int, Receipt]:
@@ -37,6 +33,7 @@ def receipts_of(output: Output, outline: Outline) -> dict[int, Receipt]:
 
 def finish(output: Output, outline: Outline, scratch: Path) -> Summary:
     """The manifest makes it a dataset. Each step can be repeated, so it can be stopped anywhere."""
+    Outline.current(output, outline.identity)
     by_number = receipts_of(output, outline)
     if missing := set(outline.shards) - by_number.keys():
         tasks = [n for n in range(outline.tasks) if not missing.isdisjoint(outline.share_of(n))]
@@ -49,15 +46,30 @@ def finish(output: Output, outline: Outline, scratch: Path) -> Summary:
     receipts = list(by_number.values())
     summary = summarise(output.location, outline, receipts, f"{output.location}/{REPORT_NAME}")
     shards = shards_of(outline, receipts)
-    wanted = {name for one in shards for name in (one.location, index_location(one.location))}
-    if shards and (stale := set(output.shard_files()) - wanted):  # Of what this overwrites.
-        for name in stale:
-            output.remove(name)
+    if outline.overwrites and (not shards or (outline.is_strict and summary.refused)):
+        _leave_as_it_is(output, outline, summary)
+    if shards:
+        waiting = [one.shard.location for one in receipts if one.shard and one.is_staged]
+        kept = {one.location for one in shards}
+        swap(output, waiting, outline.replaces, kept, overwriting=outline.overwrites)
     output.write(REPORT_NAME, report_of(summary, outline.refused_before), scratch)
     if shards:
         publish_manifest(output, shards, scratch)
     output.remove(OUTLINE_NAME)
     return summary
+
+
+def _leave_as_it_is(output: Output, outline: Outline, summary: Summary) -> NoReturn:
+    """The shards of tasks stay, for the next try."""
+    if not summary.packed or (outline.tasks == 1 and output.has(MANIFEST_NAME)):
+        output.remove(OUTLINE_NAME)
+        tidy(output)
+    refused = f"strict packing refused {counted(len(summary.refused), 'input')}"
+    first = f" The first refusal was {summary.refused[0].cause}" if summary.refused else ""
+    raise Error(
+        f"{refused if summary.packed else 'nothing was packed'}, so {output.location} was left as "
+        f"it is.{first}"
+    )
 
 
 def publish_manifest(output: Output, shards: list[Shard], scratch: Path) -> None:
@@ -69,11 +81,10 @@ def publish_manifest(output: Output, shards: list[Shard], scratch: Path) -> None
 def tidy(output: Output) -> None:
     """Remove the state folder, unless a pack is unfinished. The caller must be alone there."""
     if output.read(OUTLINE_NAME) is None:
-        forget_listings(output.folder)
-        remove_tree(output.folder / STATE_FOLDER)
+        output.remove_state()
 
 
-def merge(location: str) -> Summary:
+def merge(location: str, strict: bool) -> Summary:
     """Finish a pack whose shards were made by separate tasks."""
     output = Output(location)
     if output.read(OUTLINE_NAME) is None:
@@ -83,10 +94,11 @@ def merge(location: str) -> Summary:
             else "has no pack in progress"
         )
         raise Error(f"{output.location}: it {state}. Give the folder of `wdsvid pack --task`.")
-    with explaining_failures(output.location), locks_for(output) as locks, locks.setting_up():
+    with explaining_failures(output.location), Locks(output) as locks, locks.setting_up():
         locks.hold_plan(alone=True)
         if not (outline := Outline.load(output)):
             raise Error(f"{output.location}: another process has just finished it.")
+        outline.is_strict |= strict
         with output.scratch("all") as scratch:
             summary = finish(output, outline, scratch)
         tidy(output)

@@ -7,21 +7,24 @@ process. Each byte of one file stands for something: setting up, the plan, or a 
 import errno
 import fcntl
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from wdsvid.errors import Error
+from wdsvid.packing.output import STATE_FOLDER, Output
 
 _SETUP, _PLAN, _FIRST_SHARD = range(3)
 _held: dict[Path, "Locks"] = {}  # The system cannot tell the threads of a process apart.
 
 
 class Locks:
-    """With no `file`, as for object storage, every lock is granted."""
+    """Where there are none, as on object storage, every lock is granted."""
 
-    def __init__(self, file: Path | None) -> None:
-        self._file, self._descriptor = file, -1
+    def __init__(self, output: Output) -> None:
+        self._file = None if output.is_remote else output.folder.resolve() / STATE_FOLDER / "lock"
+        self._output, self._descriptor = output, -1
 
     def __enter__(self) -> "Locks":
         if self._file and _held.setdefault(self._file, self) is not self:
@@ -60,7 +63,7 @@ class Locks:
             self._lock(fcntl.LOCK_EX | fcntl.LOCK_NB, _FIRST_SHARD + numbers.start, len(numbers))
 
     def _lock(self, command: int, start: int, length: int = 1) -> None:
-        if not self._file:
+        if not self._output.has_locks:
             return
         try:
             fcntl.lockf(self._descriptor, command, length, start)
@@ -69,6 +72,12 @@ class Locks:
                 raise self._busy() from None
             if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
                 raise
+            self._output.has_locks = False
+            warnings.warn(
+                f"{self._output.location}: its file system has no locks, so a second pack is not "
+                "turned away. If one takes the folder over, this one stops.",
+                stacklevel=1,
+            )
 
     def _busy(self) -> Error:
         folder = self._file and self._file.parent.parent

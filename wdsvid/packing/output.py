@@ -1,31 +1,32 @@
-"""The output folder, in which a file has its name only once it is whole and safely stored."""
+"""The output folder, in which a file has its name only once it is whole and safely stored.
+
+Which files may be replaced or removed there, `ownership` decides.
+"""
 
 import os
 import re
 import secrets
+import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING, Any
 
-from wdsvid.errors import Error, MissingFileError
+from wdsvid.errors import Error, MissingFileError, Outage, UnavailableError
 from wdsvid.storage.locations import is_url
-from wdsvid.storage.paths import (
-    forget_listings,
-    listing,
-    path_of,
-    read_file,
-    remove_tree,
-    stamp_or_blank,
-    upload,
-)
+from wdsvid.storage.paths import forget_listings, listing, path_of, stamp_of
+from wdsvid.storage.store import Store
+
+if TYPE_CHECKING:
+    from wdsvid.storage.remote import Remote
 
 STATE_FOLDER = ".packing"
 REPORT_NAME = "wdsvid-report.json"
+SHARD_NAME = re.compile(r"shard-\d+\.tar")
 
-_SHARD_FILE = re.compile(r"shard-\d+\.(tar|wdsidx)")
-_LARGEST_STATE = 8 << 30
+_CONCURRENT_REMOVALS = 16
 
 
 def shard_name(number: int) -> str:
@@ -37,23 +38,31 @@ class Output:
         self.folder = path_of(location)
         self.location = str(self.folder).rstrip("/")
         self.is_remote = is_url(self.location)
+        self.has_locks = not self.is_remote  # Until a lock is tried.
         if not self.is_remote and self.folder.exists() and not self.folder.is_dir():
             raise Error(f"{self.folder}: it is a file. Give a folder for the shards.")
 
     def read(self, name: str) -> bytes | None:
         forget_listings(self.folder)
         try:
-            return read_file(self.folder / name, _LARGEST_STATE)
+            return Store().read(f"{self.location}/{name}")
         except MissingFileError:
             return None
 
-    def size_of(self, name: str) -> int:
-        return stamp_or_blank(f"{self.location}/{name}").size
+    def size_of(self, name: str) -> int | None:
+        forget_listings(self.folder)
+        try:
+            return stamp_of(f"{self.location}/{name}", Store()).size
+        except (MissingFileError, FileNotFoundError):
+            return None
+
+    def has(self, name: str) -> bool:
+        return self.size_of(name) is not None
 
     def files(self) -> list[str]:
         forget_listings(self.folder)
         with suppress(MissingFileError):
-            return listing(self.folder)[1]
+            return listing(self.folder, Store())[1]
         return []
 
     def holds_shard(self, location: str) -> bool:
@@ -63,10 +72,10 @@ class Output:
         real = location if is_url(location) else os.path.realpath(location)
         folder, _, name = real.rpartition("/")
         ours = self.location if self.is_remote else os.path.realpath(self.location)
-        return folder == ours and bool(_SHARD_FILE.fullmatch(name))
+        return folder == ours and bool(SHARD_NAME.fullmatch(name))
 
     def shard_files(self) -> list[str]:
-        return list(filter(_SHARD_FILE.fullmatch, self.files()))
+        return list(filter(SHARD_NAME.fullmatch, self.files()))
 
     @contextmanager
     def scratch(self, owner: str) -> Iterator[Path]:
@@ -76,13 +85,14 @@ class Output:
                 yield Path(folder)
             return
         for stale in (self.folder / STATE_FOLDER).glob(f"scratch-{owner}.*"):
-            remove_tree(stale)
+            if self.has_locks:  # Otherwise its owner may be alive.
+                shutil.rmtree(stale, ignore_errors=True)
         path = self.folder / STATE_FOLDER / f"scratch-{owner}.{secrets.token_hex(4)}"
         path.mkdir(parents=True)
         try:
             yield path
         finally:
-            remove_tree(path)
+            shutil.rmtree(path, ignore_errors=True)
 
     @contextmanager
     def draft(self, scratch: Path) -> Iterator[IO[bytes]]:
@@ -97,8 +107,7 @@ class Output:
     def publish(self, draft: IO[bytes], name: str) -> None:
         draft.flush()
         if self.is_remote:
-            with self._writing(name):
-                upload(Path(draft.name), self.folder / name)
+            self._change(name, lambda one: one.filesystem.put_file(draft.name, one.path))
             return
         os.fsync(draft.fileno())
         Path(draft.name).replace(self.folder / name)
@@ -109,29 +118,42 @@ class Output:
             file.write(data)
             self.publish(file, name)
 
-    def remove(self, name: str) -> None:
-        forget_listings(self.folder)
-        with self._writing(name):
-            (self.folder / name).unlink(missing_ok=True)
-        if not self.is_remote:
-            _sync_folder((self.folder / name).parent)
+    def move(self, name: str, new_name: str) -> None:
+        if self.is_remote:
+            source = Store().ask(f"{self.location}/{name}", lambda one: one.path)
+            self._change(new_name, lambda one: one.filesystem.cp_file(source, one.path))
+            self.remove(name)
+            return
+        (self.folder / name).replace(self.folder / new_name)
+        _sync_folder(self.folder)
 
-    @contextmanager
-    def _writing(self, name: str) -> Iterator[None]:
-        try:
-            yield
-        except OSError:
-            raise
-        except Exception as error:  # Each of fsspec's back ends has exceptions of its own.
-            raise OSError(
-                0, f"{type(error).__name__}: {error}", f"{self.location}/{name}"
-            ) from error
+    def remove(self, name: str) -> None:
+        if self.is_remote:
+            with suppress(MissingFileError):  # fsspec's `rm` takes a name for a pattern.
+                self._change(name, lambda one: one.filesystem.rm_file(one.path))
+            return
+        (self.folder / name).unlink(missing_ok=True)
+        _sync_folder((self.folder / name).parent)
+
+    def remove_state(self) -> None:
+        if not self.is_remote:
+            shutil.rmtree(self.folder / STATE_FOLDER, ignore_errors=True)
+            return
+        forget_listings(self.folder)
+        with suppress(MissingFileError), ThreadPoolExecutor(_CONCURRENT_REMOVALS) as pool:
+            names = listing(self.folder / STATE_FOLDER, Store())[1]
+            list(pool.map(self.remove, (f"{STATE_FOLDER}/{name}" for name in names)))
+
+    def _change(self, name: str, request: Callable[["Remote"], Any]) -> None:
+        Store().ask(f"{self.location}/{name}", request, verb="write")
 
 
 @contextmanager
 def explaining_failures(location: str) -> Iterator[None]:
     try:
         yield
+    except Outage as outage:
+        raise UnavailableError(*outage.args) from outage
     except OSError as error:
         raise Error(
             f"{location}: writing stopped ({error.strerror or error}). Check its rights and free "

@@ -8,11 +8,11 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
-from wdsvid.packing.existing import Existing
+from wdsvid.packing.existing import Existing, Meeting
 from wdsvid.packing.settings import Settings
 from wdsvid.sources.origins import MediaBytes, MediaFile, PackedSample
 from wdsvid.sources.record import Found, Record, Refusal
@@ -67,8 +67,13 @@ class Plan:
         self._is_whole = bytearray()  # Whether each job has a record with no span.
         self._spans: set[bytes] = set()
         self._job_of, self._sizes = array("q"), array("q")
-        for batch, sizes in _sized(_batches(found.records)):
-            self._waiting.extend(self._admitted(batch, sizes))
+        with ThreadPoolExecutor(_CONCURRENT_LOOKUPS) as pool:
+            for batch in _batches(found.records):
+                is_remote = is_url(getattr(batch[0].origins[0], "location", ""))
+                each: Any = pool.map if is_remote else map
+                sizes = list(each(input_bytes, batch))
+                meetings = list(each(existing.meet, batch)) if existing.shards else None
+                self._waiting.extend(self._admitted(batch, sizes, meetings))
         for refusal in self.refusals:
             existing.refused.pop(refusal.source, None)
 
@@ -85,20 +90,20 @@ class Plan:
         self.shards = range(existing.next_shard, existing.next_shard + len(self._shard_starts) - 1)
         del self._jobs, self._spans
 
-    def _is_new(self, record: Record) -> bool:
+    def _is_new(self, record: Record, meeting: Meeting) -> bool:
         self.existing.refused.pop(record.name, None)
-        if self.existing.has_input(record):
-            self.already_packed += 1
-            return False
-        remedy = "Rename it, or give a folder higher up, so that their paths differ."
-        cause = f"the dataset already has another file of this name. {remedy}"
-        return not self.existing.has_name(record) or self._refuse(record, cause)
+        self.already_packed += meeting.is_packed
+        return (
+            self._refuse(record, meeting.objection) if meeting.objection else not meeting.is_packed
+        )
 
-    def _admitted(self, batch: list[Record], sizes: list[int]) -> list[Record]:
+    def _admitted(
+        self, batch: list[Record], sizes: list[int], meetings: list[Meeting] | None
+    ) -> list[Record]:
         admitted, lines = [], []
         jobs, totals, is_whole = self._jobs, self._sizes, self._is_whole
-        for record, size in zip(batch, sizes, strict=True):
-            if self.existing.shards and not self._is_new(record):
+        for number, (record, size) in enumerate(zip(batch, sizes, strict=True)):
+            if meetings and not self._is_new(record, meetings[number]):
                 continue
             name = record.name.encode("utf-8", "surrogatepass")
             span = record.span.identity.encode() if record.span else b""
@@ -157,14 +162,6 @@ def input_bytes(record: Record) -> int:
         + (record.sound.size() if record.sound else 0)
         + (record.flow.size() if record.flow else 0)
     )
-
-
-def _sized(batches: Iterable[list[Record]]) -> Iterator[tuple[list[Record], list[int]]]:
-    with ThreadPoolExecutor(_CONCURRENT_LOOKUPS) as pool:
-        for batch in batches:
-            is_remote = is_url(getattr(batch[0].origins[0], "location", ""))
-            sizes = pool.map(input_bytes, batch) if is_remote else map(input_bytes, batch)
-            yield batch, list(sizes)
 
 
 def _divide(sizes: list[int], shard_bytes: int) -> list[int]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from wdsvid.annotations.drafts import CheckedPart, check
 from wdsvid.annotations.following import renumbered, rescaled
-from wdsvid.errors import Error, UnavailableError, UsageError
+from wdsvid.errors import Error, Outage, UnavailableError, UsageError
 from wdsvid.media.splice import Splicer
 from wdsvid.packing.assemble import Assembled, Assembler
 from wdsvid.packing.plan import Job, input_bytes
@@ -23,7 +23,7 @@ from wdsvid.sources.text import as_plain
 from wdsvid.storage.ranges import Bytes, File, FileBytes, MemoryBytes, all_of, chunks
 from wdsvid.storage.spool import MOST_IN_MEMORY, Spool
 
-_NOT_THE_INPUTS = UnavailableError, UsageError, OSError, MemoryError
+_NOT_THE_INPUTS = Outage, UnavailableError, UsageError, OSError, MemoryError
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,13 @@ def _prepare(record: Record, details: Details, assembler: Assembler, scratch: Pa
     mp4 = media.data if isinstance(media.data, FileBytes) else in_file(media.data)
     crc = crc_of(mp4)
     description = Description(
-        record.name, record.span, details.caption, details.label, details.meta, record.input_id()
+        record.name,
+        record.span,
+        details.caption,
+        details.label,
+        details.meta,
+        record.input_id(),
+        record.input_digests(details),
     )
     members: dict[str, Bytes] = {
         suffix: MemoryBytes(all_of(data)) if data.size <= MOST_IN_MEMORY else in_file(data)

@@ -102,6 +102,7 @@ def pack(
         ray=ray,
         overwrite=overwrite,
         append=append,
+        strict=strict,
         quiet=quiet,
     )
     with explaining_failures(session.output.location):

@@ -1,14 +1,15 @@
 """One run's part in packing a folder: taking it up safely, and making the shards that it lacks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from wdsvid.errors import Error
 from wdsvid.packing.executors import Pool
-from wdsvid.packing.finish import finish, load_receipts, locks_for, receipts_of, shards_of, tidy
+from wdsvid.packing.finish import finish, load_receipts, receipts_of, shards_of, tidy
 from wdsvid.packing.locks import Locks
 from wdsvid.packing.on_ray import make_on_ray
 from wdsvid.packing.output import STATE_FOLDER, Output, shard_name
+from wdsvid.packing.ownership import check_free, in_the_way, replaceable, staged
 from wdsvid.packing.plan import Plan
 from wdsvid.packing.shard_work import ShardMaker, fingerprints
 from wdsvid.packing.state import OUTLINE_NAME, Outline, Receipt
@@ -28,20 +29,22 @@ class Session:
     ray: str | bool
     overwrite: bool
     append: bool
+    strict: bool
     quiet: bool
 
     def clear_up(self) -> None:
         """Do what is left of a run that was stopped after it had written its manifest."""
         output = self.output
         manifest, outline = output.read(MANIFEST_NAME), Outline.load(output)
-        if not manifest or not (outline or (output.folder / STATE_FOLDER).exists()):
+        if not manifest or not (outline or output.has(STATE_FOLDER)):
             return
         if outline:
             receipts = list(receipts_of(output, outline).values())
             is_whole = len(receipts) == outline.shard_count
-            if not is_whole or manifest != manifest_of(shards_of(outline, receipts)):
+            waits = any(one.shard and output.has(staged(one.shard.location)) for one in receipts)
+            if not is_whole or waits or manifest != manifest_of(shards_of(outline, receipts)):
                 return
-        with locks_for(output) as locks, locks.setting_up():
+        with Locks(output) as locks, locks.setting_up():
             locks.hold_plan(alone=True)
             if Outline.load(output) == outline:
                 output.remove(OUTLINE_NAME)
@@ -58,16 +61,13 @@ class Session:
                     "folder, or give --append or --overwrite."
                 )
         elif (shards := output.shard_files()) and Outline.load(output) is None:
-            raise Error(
-                f"{output.location}/{shards[0]} already exists. Choose another folder, give "
-                "--overwrite, or make the shards a dataset again with `wdsvid index`."
-            )
+            raise in_the_way(output, shards[0])
 
     def run(self, plan: Plan) -> Summary:
         output, (task, tasks) = self.output, self.task or (0, 1)
-        outline = Outline.of(plan, tasks)
+        outline = replace(Outline.of(plan, tasks), is_append=self.append, is_strict=self.strict)
         numbers = outline.share_of(task)
-        with locks_for(output) as locks:
+        with Locks(output) as locks:
             with locks.setting_up():
                 self._take_up(plan, outline, numbers, locks)
             workers = max(1, min(self.workers, sum(map(plan.job_count, numbers))))
@@ -89,13 +89,16 @@ class Session:
         locks.hold_shards(numbers)
         try:
             self.check_unused()
-            if self.append:
-                self._check_appendable(plan, earlier)
-            if earlier and is_new and not self.overwrite:
+            if self.append and plan.existing.is_outdated():
                 raise Error(
-                    f"{output.location}: it holds an unfinished pack, but "
-                    f"{outline.difference_from(earlier)}. {_START_AGAIN}"
+                    f"{output.location}: it changed while this pack was planned. Try again."
                 )
+            if earlier and is_new:
+                self._check_may_start_again(outline, earlier)
+            if earlier and not is_new:
+                outline.overwrites, outline.replaces = earlier.overwrites, earlier.replaces
+            else:
+                self._claim(outline, earlier)
         except Error:
             tidy(output)
             raise
@@ -104,22 +107,40 @@ class Session:
                 outline.save(output, scratch)
         locks.hold_plan(alone=not self.task)
 
-    def _check_appendable(self, plan: Plan, earlier: Outline | None) -> None:
-        if plan.existing.is_outdated():
+    def _check_may_start_again(self, outline: Outline, earlier: Outline) -> None:
+        output = self.output
+        if self.overwrite and not self.append:
+            return  # The earlier shards stay until the new ones are whole.
+        receipts = receipts_of(output, earlier).values()
+        if any(one.shard for one in receipts):
+            if len(receipts) == earlier.shard_count:
+                raise Error(
+                    f"{output.location}: every shard of an earlier pack is made, but it was never "
+                    "finished. Run `wdsvid merge` on the folder first."
+                )
+            if self.append and not (earlier.is_append or outline.earlier_shards):
+                raise Error(
+                    f"{output.location}: it holds an unfinished pack, and no dataset to append to "
+                    "yet. Finish that first: run its `wdsvid pack` again, and after tasks "
+                    "`wdsvid merge`."
+                )
+        if not self.overwrite:
             raise Error(
-                f"{self.output.location}: it changed while this pack was planned. Try again."
+                f"{output.location}: it holds an unfinished pack, but "
+                f"{outline.difference_from(earlier)}. {_START_AGAIN}"
             )
-        listed = {shard.location for shard in plan.existing.shards}
-        strays = [
-            name
-            for name in self.output.shard_files()
-            if name.endswith(".tar") and name not in listed
-        ]
-        if strays and not earlier:
-            raise Error(
-                f"{self.output.location}/{strays[0]} is not in the manifest, and would be lost. "
-                "Remove it, or add it with `wdsvid index`."
-            )
+
+    def _claim(self, outline: Outline, earlier: Outline | None) -> None:
+        """Settle what this pack may replace, and that nothing else is in its way."""
+        output, overwriting = self.output, self.overwrite and not self.append
+        unfinished = {*earlier.shard_names, *earlier.replaces} if earlier else set()
+        outline.replaces = replaceable(output, unfinished, overwriting=overwriting)
+        outline.overwrites = overwriting and bool(outline.replaces or output.has(MANIFEST_NAME))
+        # Without its manifest, a dataset is not to be appended to as if it were not there.
+        is_lost = self.append and not outline.earlier_shards
+        check_free(
+            output, output.shard_files() if is_lost else outline.shard_names, outline.replaces
+        )
 
     def _still_right(
         self, plan: Plan, numbers: range, pool: Pool, scratch: Path

@@ -10,15 +10,14 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from wdsvid.errors import Error
 from wdsvid.packing.executors import Death, Pool
 from wdsvid.packing.output import Output, shard_name
+from wdsvid.packing.ownership import staged
 from wdsvid.packing.plan import Job, Plan
 from wdsvid.packing.prepare import Outcome, fingerprint, prepare, refusal_of
 from wdsvid.packing.settings import Settings
 from wdsvid.packing.state import Outline, Receipt
 from wdsvid.shards.index import index_location
-from wdsvid.shards.manifest import MANIFEST_NAME
 from wdsvid.shards.writer import Entry, write_shard
 from wdsvid.sources.record import Refusal
 
@@ -56,24 +55,15 @@ class ShardMaker:
             return receipt
         with output.draft(self.scratch) as file:
             written = write_shard(name, file, entries)
-            outline = self._current_outline(output)
+            outline = Outline.current(output, self.plan_identity)
             if written:
-                if not outline.earlier_shards:  # Until now, a dataset to be overwritten was whole.
-                    output.remove(MANIFEST_NAME)
                 receipt.shard, index = written
-                output.write(index_location(name), index, self.scratch)
-                output.publish(file, name)
+                receipt.is_staged = outline.overwrites or output.has(name)
+                place = staged(name) if receipt.is_staged else name
+                output.write(index_location(place), index, self.scratch)
+                output.publish(file, place)
         receipt.save(output, number, self.scratch)
         return receipt
-
-    def _current_outline(self, output: Output) -> Outline:
-        """Where there are no locks, another pack may have taken the folder over."""
-        outline = Outline.load(output)
-        if outline is None or outline.identity != self.plan_identity:
-            raise Error(
-                f"{output.location}: another `wdsvid pack` has taken it over, so this one stopped."
-            )
-        return outline
 
     def _entries(self, outcomes: Outcomes, receipt: Receipt) -> Iterator[Entry]:
         digest = _digest_of(self.settings)

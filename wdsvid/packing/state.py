@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, Self
 
 from wdsvid.errors import Error
-from wdsvid.packing.output import STATE_FOLDER, Output
+from wdsvid.packing.output import STATE_FOLDER, Output, shard_name
+from wdsvid.packing.ownership import is_present
 from wdsvid.packing.plan import Plan
-from wdsvid.shards.index import index_location
 from wdsvid.shards.manifest import Shard
 from wdsvid.sources.record import Refusal
 
@@ -32,6 +32,10 @@ class Outline:
     refusals: list[Refusal]
     refused_before: list[Refusal]  # By earlier packs, of inputs that this one does not have.
     notes: list[str]
+    is_append: bool = False
+    is_strict: bool = False
+    overwrites: bool = False  # There is a dataset, or the shards of one, that this is to replace.
+    replaces: list[str] = field(default_factory=list)  # The shards that may go when it is whole.
 
     @classmethod
     def of(cls, plan: Plan, tasks: int) -> Self:
@@ -63,8 +67,18 @@ class Outline:
         except (LookupError, TypeError, ValueError) as error:
             raise Error(
                 f"{output.location}/{OUTLINE_NAME}: it is damaged, or from another version. Remove "
-                "it, and pack again with --overwrite."
+                "it, and pack again."
             ) from error
+
+    @classmethod
+    def current(cls, output: Output, identity: str) -> Self:
+        """Where there are no locks, another pack may have taken the folder over."""
+        outline = cls.load(output)
+        if outline is None or outline.identity != identity:
+            raise Error(
+                f"{output.location}: another `wdsvid pack` has taken it over, so this one stopped."
+            )
+        return outline
 
     def save(self, output: Output, scratch: Path) -> None:
         output.write(OUTLINE_NAME, json.dumps(asdict(self)).encode(), scratch)
@@ -72,6 +86,10 @@ class Outline:
     @property
     def shards(self) -> range:
         return range(self.first_shard, self.first_shard + self.shard_count)
+
+    @property
+    def shard_names(self) -> list[str]:
+        return [*map(shard_name, self.shards)]
 
     def share_of(self, task: int) -> range:
         """The shares differ by at most one shard."""
@@ -99,6 +117,7 @@ class Receipt:
     plan: str
     fingerprint: str = ""  # Of the settings and the inputs.
     shard: Shard | None = None
+    is_staged: bool = False  # It was written to the state folder, as its place was taken.
     packed: int = 0
     refusals: list[Refusal] = field(default_factory=list)
     tally: Counter[str] = field(default_factory=Counter)
@@ -113,12 +132,7 @@ class Receipt:
             receipt = cls(**fields | {"tally": Counter(fields["tally"])})
         except (LookupError, TypeError, ValueError):
             return None
-        if shard and not (
-            output.size_of(shard.location) == shard.size
-            and output.size_of(index_location(shard.location))
-        ):
-            return None
-        return receipt
+        return receipt if not shard or is_present(output, shard, receipt.is_staged) else None
 
     def save(self, output: Output, number: int, scratch: Path) -> None:
         text = json.dumps(vars(self), default=asdict)

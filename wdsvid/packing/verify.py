@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -10,24 +10,27 @@ from typing import Any
 import numpy as np
 
 from wdsvid.annotations.tracks import every_part, stored_masks
-from wdsvid.errors import Error, UnavailableError, about
+from wdsvid.errors import Error, MissingFileError, UnavailableError, about, counted
 from wdsvid.media.audio import read_audio
 from wdsvid.media.decode import decode_frames
 from wdsvid.media.video import parts_of
 from wdsvid.packing.executors import Death, Pool
-from wdsvid.packing.finish import locks_for, publish_manifest, tidy
+from wdsvid.packing.finish import publish_manifest, tidy
+from wdsvid.packing.locks import Locks
 from wdsvid.packing.output import Output, explaining_failures
+from wdsvid.packing.ownership import listed_shards
 from wdsvid.packing.state import OUTLINE_NAME
 from wdsvid.packing.terminal import progress_bar
 from wdsvid.shards.blocks import RESTORE
 from wdsvid.shards.catalog import Catalog
 from wdsvid.shards.facts import NUMBER_COLUMNS, TEXT_COLUMNS, facts_of
-from wdsvid.shards.index import Index, index_location
-from wdsvid.shards.manifest import Shard, check_shard_name
+from wdsvid.shards.index import PAGE_ROWS, Index, index_location
+from wdsvid.shards.manifest import MANIFEST_NAME, Shard, check_shard_name
 from wdsvid.shards.sample import MEMBERS, Sample, check_members, read_sample, sample_name
 from wdsvid.shards.tar_members import Places, members_at, tar_samples
 from wdsvid.shards.writer import indexed
-from wdsvid.storage.paths import reading, stamp_of
+from wdsvid.storage.faults import given_up
+from wdsvid.storage.paths import stamp_of
 from wdsvid.storage.ranges import Bytes, File, FileBytes, chunks
 from wdsvid.storage.store import Store
 
@@ -50,7 +53,7 @@ class Verdict:
 
 
 def verify(location: str, deep: bool, workers: int) -> Verdict:
-    shards = Catalog([location], Store()).shards
+    shards = (catalog := Catalog([location], Store())).shards
     verdict = Verdict(len(shards), sum(shard.count for shard in shards))
     with (
         Pool(max(1, min(workers, len(shards))), _PATIENCE_SECONDS) as pool,
@@ -61,12 +64,39 @@ def verify(location: str, deep: bool, workers: int) -> Verdict:
                 problems = [Problem(shard.location, None, f"{shard.location}: {problems.cause}")]
             verdict.problems += problems
             advance(1)
+    if not verdict.problems:
+        verdict.problems += _repeats(shards, lambda number: catalog.index(number).column("key"))
     return verdict
 
 
+def _repeats(shards: Sequence[Shard], keys_of: Callable[[int], list[str]]) -> Iterator[Problem]:
+    """One problem for each shard that has a key of an earlier one, or one key twice."""
+    hashes = [np.fromiter(map(hash, keys_of(n)), np.int64) for n in range(len(shards))]
+    ordered = np.sort(np.concatenate([np.zeros(0, np.int64), *hashes]))
+    suspects = set(ordered[1:][ordered[1:] == ordered[:-1]].tolist())
+    homes: dict[str, str] = {}
+    for number, shard in enumerate(shards if suspects else ()):
+        repeated = []
+        for key in (key for key in keys_of(number) if hash(key) in suspects):
+            repeated += [key] * (key in homes)
+            homes.setdefault(key, shard.location)
+        if repeated:
+            yield Problem(
+                shard.location,
+                repeated[0],
+                f"{shard.location}: it repeats {counted(len(repeated), 'key')}, such as "
+                f"{repeated[0]} of {homes[repeated[0]]}. If one is a copy, move it out of the "
+                "folder and run `wdsvid index`.",
+            )
+
+
 def _whole(location: str) -> FileBytes:
-    with reading(location):
-        return FileBytes(File(location), 0, stamp_of(location).size)
+    try:
+        return FileBytes(File(location), 0, stamp_of(location, Store()).size)
+    except (FileNotFoundError, MissingFileError) as error:
+        raise MissingFileError(f"{location}: the file is missing. Check the path.") from error
+    except OSError as error:
+        raise given_up(location, error) from error
 
 
 def _sha256(data: Bytes) -> str:
@@ -116,7 +146,7 @@ def _problems(deep: bool, shard: Shard) -> list[Problem]:
             facts = facts_of(location, key, members)
             if not is_intact:
                 check_members(members)
-            if rows and facts != rows[number]:
+            if rows and any(facts[name] != value for name, value in rows[number].items()):
                 raise Error(f"the index does not describe it. {_REINDEX}")
             if deep:
                 _decode_all(read_sample(location, key, members))
@@ -129,9 +159,16 @@ def _index_rows(shard: Shard) -> Iterator[dict[str, Any]]:
     index = Index(shard.location, Store())
     if (index.count, index.filesize, index.sha256) != (shard.count, shard.size, shard.sha256):
         raise Error(f"its index and the manifest disagree. {_REINDEX}")
-    columns = {name: list(index.column(name)) for name in (*NUMBER_COLUMNS, *TEXT_COLUMNS)}
+    names = filter(index.has, (*NUMBER_COLUMNS, *TEXT_COLUMNS))
+    columns = {name: list(index.column(name)) for name in names}
+    columns |= {"meta": index.meta_rows()} if index.has("meta") else {}
+    pages = [*map(index.page, range(-(-index.count // PAGE_ROWS)))]
     for row in range(index.count):
-        yield {"places": index.places(row)} | {name: one[row] for name, one in columns.items()}
+        key, places, digest = pages[row // PAGE_ROWS].locate(row)
+        if key != columns["key"][row]:
+            raise Error(f"its index contradicts itself. {_REINDEX}")
+        facts = {name: one[row] for name, one in columns.items()}
+        yield {"places": places, **facts} | ({} if digest is None else {"digest": digest})
 
 
 def _decode_all(sample: Sample) -> None:
@@ -152,7 +189,10 @@ def reindex(location: str, workers: int) -> list[Shard]:
     output = Output(location)
     if output.read(OUTLINE_NAME) is not None:
         raise Error(f"{output.location}: it holds an unfinished pack. Run that again to finish it.")
+    listed = listed_shards(output) or {}
+    places = {name: place for place, name in enumerate(listed)}  # Checkpoints depend on the order.
     names = [name for name in output.files() if name.endswith(".tar")]
+    names.sort(key=lambda name: places.get(name, len(places)))
     if not names:
         raise Error(f"{output.location}: it has no tars. Give the folder that `wdsvid pack` wrote.")
     for name in names:
@@ -166,20 +206,31 @@ def reindex(location: str, workers: int) -> list[Shard]:
         for name, result in pool.map(partial(_index_of, output.location), names):
             if isinstance(result, Death):
                 raise Error(f"{output.location}/{name}: {result.cause}")
+            if name in listed and listed[name].sha256 != result[0].sha256:
+                raise Error(
+                    f"{output.location}/{name}: it is not the shard that {MANIFEST_NAME} lists. "
+                    f"Copy it again; or, if the tars are right, remove {MANIFEST_NAME} and run "
+                    "this again."
+                )
             results.append(result)
             advance(1)
-    shards = [shard for shard, _ in results]
-    with explaining_failures(output.location), locks_for(output) as locks, locks.setting_up():
+    shards = [shard for shard, _, _ in results]
+    for problem in _repeats(shards, lambda number: results[number][2].split("\0")):
+        raise Error(f"{output.location}/{problem.cause}")
+    with explaining_failures(output.location), Locks(output) as locks, locks.setting_up():
         locks.hold_plan(alone=True)
+        if listed != (listed_shards(output) or {}) or output.has(OUTLINE_NAME):
+            raise Error(f"{output.location}: it changed while it was indexed. Try again.")
         with output.scratch("all") as scratch:
-            for shard, index in results:
+            for shard, index, _ in results:
                 output.write(index_location(shard.location), index, scratch)
             publish_manifest(output, shards, scratch)
         tidy(output)
     return shards
 
 
-def _index_of(folder: str, name: str) -> tuple[Shard, bytes]:
+def _index_of(folder: str, name: str) -> tuple[Shard, bytes, str]:
+    """The shard, its index and its keys."""
     location = f"{folder}/{name}"
     data, facts, places = _whole(location), [], []
     with about(location):
@@ -192,4 +243,5 @@ def _index_of(folder: str, name: str) -> tuple[Shard, bytes]:
             facts.append(facts_of(location, key, members))
             check_members(members)
         places.append([its_places[suffix] for suffix in MEMBERS])
-    return indexed(name, facts, places, data.size, _sha256(data))
+    keys = "\0".join(key for key, _ in samples)
+    return *indexed(name, facts, places, data.size, _sha256(data)), keys

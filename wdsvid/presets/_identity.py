@@ -6,6 +6,7 @@ import torch
 
 from wdsvid import stages
 from wdsvid.stages.base import Transform
+from wdsvid.stages.workable import steered
 
 _SHORTEST_VIDEO = 49
 _FACE_SIZE = 480
@@ -32,7 +33,7 @@ def identity(
     is_cross_face: bool = False,
     is_reserve_face: bool = False,
     fit: Literal["cover", "letterbox", "stretch"] = "cover",
-    crop: Literal["center", "random", "subject"] = "center",
+    crop: Literal["center", "random", "subject"] | None = None,
     dtype: torch.dtype = torch.float32,
     device: str | int | torch.device | None = None,
 ) -> list[Transform]:
@@ -40,6 +41,8 @@ def identity(
 
     A `dtype` of torch.uint8 leaves pixels as they are decoded. docs/presets.md lists the outputs.
     """
+    if crop is None and is_train_face and fit == "cover":
+        crop = "subject"
     pipeline: list[Transform] = []
     outputs = {"instance_video": "video", "instance_prompt": "caption", "video_path": "source"}
     if is_train_face:
@@ -93,4 +96,4 @@ def identity(
         pipeline += [stages.Normalize(0.5, 0.5, dtype=dtype)]
         if faces:  # As floats, but still from 0 to 255.
             pipeline += [stages.Normalize(0, 1 / 255, dtype=dtype, keys=tuple(faces.values()))]
-    return [*pipeline, stages.Select("frame_indices", **outputs, **faces)]
+    return steered([*pipeline, stages.Select("frame_indices", **outputs, **faces)])

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wdsvid.errors import Error
-from wdsvid.storage.ranges import Bytes, chunks
+from wdsvid.storage.ranges import Bytes, chunks, distrust
 from wdsvid.storage.spool import Spool
 
 RESTORE = "Copy or download the shard again, or pack it again."
@@ -106,6 +106,7 @@ class BlockReader:
         with parsing(what):
             self.directory: dict[str, Any] = self._load(_HEAD.size, _HEAD.size + length, crc)
             listing = np.frombuffer(self.directory["blocks"], "<u4").reshape(-1, 2)
+        self.crc: int = crc  # The directory's, which holds those of the blocks.
         self._crcs = listing[:, 1]
         first = _HEAD.size + length + len(_BLOCKS_KEY) + 4
         self._starts = np.cumsum(np.append(first, listing[:, 0]), dtype=np.int64)
@@ -154,5 +155,6 @@ class BlockReader:
         in_hand = stop <= len(self._prefix)
         packed = self._prefix[start:stop] if in_hand else self._data.read(start, stop)
         if zlib.crc32(packed) != crc:
+            distrust(self._data, 0, self._data.size)
             raise Error(f"its {self.what} fails its checksum. {RESTORE}")
         return packed

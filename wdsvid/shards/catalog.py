@@ -1,23 +1,34 @@
 """A dataset's shards, and their indexes as they are needed."""
 
+import json
 import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 from braceexpand import braceexpand
 
-from wdsvid.errors import Error, UsageError, about
+from wdsvid.errors import Error, UnavailableError, UsageError, about
 from wdsvid.shards.blocks import FIRST_READ
-from wdsvid.shards.index import Index, index_content
+from wdsvid.shards.index import PAGE_ROWS, Index, Locator, Page
 from wdsvid.shards.manifest import MANIFEST_NAME, Shard, read_manifest
-from wdsvid.shards.sample import Sample, read_sample, sample_name
+from wdsvid.shards.sample import (
+    NOT_AS_INDEXED,
+    Sample,
+    input_of,
+    make_key,
+    read_sample,
+    sample_name,
+    span_of,
+)
 from wdsvid.shards.tar_members import Places, members_at
-from wdsvid.storage.locations import absolute, is_url, split
+from wdsvid.storage.locations import absolute, is_chained, is_http, is_url, split
 from wdsvid.storage.ranges import File
 from wdsvid.storage.store import Store
 
@@ -26,6 +37,7 @@ Result = TypeVar("Result")
 
 # Indexes are kept until there are more than both of these, which is more than two windows' worth.
 _CACHED_SHARDS, _CACHED_SAMPLES = 256, 300_000
+_CACHED_PAGES = 1024  # Of locators. Each takes about 32 kB.
 _HEAD_BYTES = 16 << 10  # One read usually brings a sample's JSON and its directories.
 _SMALL_SAMPLE = 256 << 10  # Fetching all of it is quicker than a second request.
 # Of a larger one, tables are fetched whole up to this share of it, and within these sizes.
@@ -34,16 +46,21 @@ _CONCURRENT_READS = 16
 
 
 class Catalog:
-    def __init__(self, patterns: Sequence[str], store: Store) -> None:
+    def __init__(self, patterns: Sequence[str], store: Store, *, literal: bool = False) -> None:
         self._store = store
-        locations = [absolute(one) for pattern in patterns for one in _expand(pattern)]
-        listings = _each(self._shards_at, locations, any(map(is_url, locations)))
+        expanded = [[pattern] if literal else _expand(pattern) for pattern in patterns]
+        locations = [absolute(one) for its in expanded for one in its]
+        listings = list(each(self._shards_at, locations, any(map(is_url, locations))))
         self.shards = [shard for listing in listings for shard in listing]
         self.counts = np.array([shard.count for shard in self.shards], np.int64)
+        numbers = np.repeat(np.arange(len(expanded)), [*map(len, expanded)])
+        self.pattern_numbers = np.repeat(numbers, [*map(len, listings)])  # For each shard.
+        self.is_remote = any(map(is_url, locations))
         self._forget_indexes()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"_store": self._store, "shards": self.shards, "counts": self.counts}
+        kept = "_store", "shards", "counts", "pattern_numbers", "is_remote"
+        return {name: getattr(self, name) for name in kept}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -51,6 +68,7 @@ class Catalog:
 
     def _forget_indexes(self) -> None:
         self._indexes: OrderedDict[int, Index] = OrderedDict()
+        self._page = lru_cache(maxsize=_CACHED_PAGES)(self._read_page)
         self._cached_samples, self._lock, self._process = 0, threading.Lock(), os.getpid()
 
     def index(self, number: int) -> Index:
@@ -60,7 +78,8 @@ class Catalog:
             if number in self._indexes:
                 self._indexes.move_to_end(number)
                 return self._indexes[number]
-        index = self._read_index(self.shards[number])
+        with self._opened_index(number, lazily=False) as index:
+            pass
         with self._lock:
             if self._indexes.setdefault(number, index) is index:
                 self._cached_samples += index.count
@@ -69,8 +88,17 @@ class Catalog:
         return index
 
     def indexes(self) -> Iterator[Index]:
-        is_remote = any(is_url(shard.location) for shard in self.shards)
-        return _each(self.index, range(len(self.shards)), is_remote)
+        return each(self.index, range(len(self.shards)), self.is_remote)
+
+    @property
+    def rereads_indexes(self) -> bool:
+        """Whether, in a random order, most samples cost the reading of a whole index."""
+        counts = [shard.count for shard in self.shards if shard.index_crc is None]
+        return len(counts) > 2 * _CACHED_SHARDS and sum(counts) > 2 * _CACHED_SAMPLES
+
+    def locate(self, number: int, row: int) -> Locator:
+        with about(self.shards[number].location):
+            return self._page(number, row // PAGE_ROWS).locate(row)
 
     def open(self, number: int) -> File:
         shard = self.shards[number]
@@ -78,38 +106,74 @@ class Catalog:
 
     def read(self, number: int, row: int, file: File) -> Sample:
         """Read a sample through `file`, which `open` gave for this shard."""
-        index = self.index(number)
-        key, places = index.column("key")[row], index.places(row)
-        with about(sample_name(file.location, key)):
-            file.prefetch(*_head(places, is_url(file.location)))
-        sample = read_sample(file.location, key, members_at(file, places))
-        if sample["source"] != index.column("source")[row]:
-            raise Error(f"{file.location}: it does not match its index. Copy the dataset again.")
+        try:
+            return self._read(number, row, file)
+        except UnavailableError:
+            raise
+        except Error:
+            if not self.may_be_cached:
+                raise
+        return self._read(number, row, file)  # The source may have been put right since.
+
+    @property
+    def may_be_cached(self) -> bool:
+        return self.is_remote and self._store.cache is not None
+
+    def input_of(self, number: int, row: int) -> tuple[Sample, dict[str, str]]:
+        """A sample, and the digests of what it was made from."""
+        sample, places = (
+            self.read(number, row, file := self.open(number)),
+            self.locate(number, row).places,
+        )
+        return sample, input_of(members_at(file, places))[1]
+
+    def _read(self, number: int, row: int, file: File) -> Sample:
+        key, places, digest = self.locate(number, row)
+        try:
+            with about(sample_name(file.location, key)):
+                file.prefetch(*_head(places, is_url(file.location)))
+                sample = read_sample(file.location, key, members_at(file, places), digest)
+                if digest is None and not self._is_as_indexed(sample, number, row):
+                    raise Error(NOT_AS_INDEXED)
+        except UnavailableError:
+            raise
+        except Error:
+            file.forget(*_extent(places))
+            raise
         return sample
 
-    def forget(self, number: int, row: int) -> bool:
-        """Drop a damaged sample from the disk cache, and return whether it may have been there."""
-        if not (self._store.cache and (index := self._indexes.get(number))):
-            return False
-        self._store.forget(index.sha256, *_extent(index.places(row)))
-        return True
+    def _is_as_indexed(self, sample: Sample, number: int, row: int) -> bool:
+        """As far as an index without digests can tell."""
+        has_key = make_key(sample["source"], span_of(sample)) == sample["__key__"]
+        label: str = self.index(number).column("label")[row]
+        return has_key and json.dumps(sample["label"]) == label
 
-    def _read_index(self, shard: Shard) -> Index:
+    def _read_page(self, number: int, page: int) -> Page:
+        if self.shards[number].index_crc is None or number in self._indexes:
+            return self.index(number).page(page)
+        with self._opened_index(number, lazily=True) as index:
+            return index.page(page)
+
+    @contextmanager
+    def _opened_index(self, number: int, lazily: bool) -> Iterator[Index]:
+        shard = self.shards[number]
+        content, is_right = f"index {shard.index_crc} of {shard.sha256}", False
         try:
-            index = Index(shard.location, self._store, shard.sha256)
+            index = Index(shard.location, self._store, content, lazily)
             if (index.count, index.sha256) != (shard.count, shard.sha256):
                 raise Error(
                     f"{shard.location}: its index and {MANIFEST_NAME} come from different runs of "
-                    "`wdsvid pack`. Copy the whole dataset again."
+                    "`wdsvid pack`. If the dataset has been replaced, open it again; otherwise "
+                    "copy all of it again."
                 )
-        except Error:
-            self._store.forget(index_content(shard.sha256))
-            raise
-        return index
+            yield index
+            is_right = shard.index_crc in (None, index.crc)
+        finally:
+            if not is_right:
+                self._store.forget(content)
 
     def _shards_at(self, location: str) -> list[Shard]:
-        is_chained = "::" in location.partition("://")[0] + location.rpartition("/")[2]
-        if is_url(location) and (is_chained or "?" in location):
+        if is_url(location) and (is_chained(location) or (is_http(location) and "?" in location)):
             raise UsageError(
                 f"{location.partition('?')[0]}: a dataset has several files, so its URL can have "
                 "no query and cannot be chained. Give credentials in storage_options, and a cache "
@@ -118,7 +182,8 @@ class Catalog:
         folder, name = split(location)
         if name.endswith(".tar") and not Path(location).is_dir():
             index = Index(location, self._store)
-            return [Shard(location, index.count, index.filesize, index.sha256)]
+            crc = index.crc if index.has_locators else None
+            return [Shard(location, index.count, index.filesize, index.sha256, (), crc)]
         return read_manifest(folder if name == MANIFEST_NAME else location, self._store)
 
 
@@ -148,7 +213,7 @@ def _expand(pattern: str) -> list[str]:
         raise UsageError(f"{pattern}: no such path, and its braces do not match.") from error
 
 
-def _each(
+def each(
     read: Callable[[Item], Result], items: Sequence[Item], concurrently: bool
 ) -> Iterator[Result]:
     if not concurrently:

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wdsvid.errors import UsageError
-from wdsvid.shards.facts import NUMBER_COLUMNS, Columns, people_with
+from wdsvid.shards.facts import FACTS, Columns, people_with
 
 _ORDERINGS = {ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge}
 _ARITHMETIC = {
@@ -24,17 +24,20 @@ _ARITHMETIC = {
     ast.Div: np.divide,
     ast.Mod: np.mod,
 }
-_FACTS = ", ".join([*NUMBER_COLUMNS, "people", "people_with(part, ...)", "label", "source", "key"])
+_NAMES = ", ".join(
+    [*FACTS, "people", "people_with(part, ...)", "label", "source", "key", "meta.NAME"]
+)
 
 
 class _Term(NamedTuple):
-    kind: str  # "number", "text", "label" or "list".
+    kind: str  # "number", "text", "label", "meta" or "list".
     value: Callable[[Columns], Any]
 
 
 class Condition:
     def __init__(self, text: str) -> None:
         self.text = text
+        self._unseen: set[str] = set()  # The names of `meta` that no index has had so far.
         if not isinstance(text, str):
             self._refuse("it is not text")
         try:
@@ -49,20 +52,29 @@ class Condition:
         with np.errstate(all="ignore"):
             return np.broadcast_to(self._test(columns), count)
 
+    def check_names(self) -> None:
+        """After `holds` has seen every index: a name that none of them has is misspelt."""
+        if self._unseen:
+            self._refuse(f"no sample has {min(self._unseen)!r} in its meta")
+
     def _refuse(self, cause: str) -> NoReturn:
         raise UsageError(
             f"cannot use the condition {self.text!r}: {cause}. Write one such as "
-            f'"frames >= 49 and has_audio", from these facts: {_FACTS}.'
+            f'"frames >= 49 and has_audio", from these facts: {_NAMES}.'
         )
 
     def _truth(self, node: ast.expr) -> Callable[[Columns], Any]:
         number = self._number(node)
+        if isinstance(node, ast.Attribute | ast.Subscript):  # A missing value of meta is false.
+            return lambda columns: np.nan_to_num(number(columns)) != 0
         return lambda columns: np.asarray(number(columns)) != 0
 
     def _number(self, node: ast.expr) -> Callable[[Columns], Any]:
         term = self._term(node)
         if term.kind == "label":  # Labels that are not single numbers fail every comparison.
             return lambda c: np.array([v if type(v) is int else np.nan for v in term.value(c)])
+        if term.kind == "meta":
+            return lambda columns: np.fromiter(map(_as_number, term.value(columns)), np.float64)
         if term.kind != "number":
             self._refuse(f"{ast.unparse(node)} is not a number")
         return lambda columns: np.asarray(term.value(columns), np.float64)
@@ -76,6 +88,12 @@ class Condition:
                 return _Term("list", lambda _: values)
             case ast.Name(id=name):
                 return self._fact(name)
+            case (
+                ast.Attribute(value=ast.Name(id="meta"), attr=name)
+                | ast.Subscript(value=ast.Name(id="meta"), slice=ast.Constant(value=str() as name))
+            ):
+                self._unseen.add(name)
+                return _Term("meta", lambda columns: self._meta(columns, name))
             case ast.Call(
                 func=ast.Name(id="people_with"),
                 args=arguments,
@@ -110,7 +128,7 @@ class Condition:
         self._refuse(f"{ast.unparse(node)} is not a plain number or quoted text")
 
     def _fact(self, name: str) -> _Term:
-        if name in NUMBER_COLUMNS:
+        if name in FACTS:
             return _Term("number", lambda columns: columns(name))
         if name == "people":
             return _Term("number", lambda columns: people_with(columns, ()))
@@ -120,6 +138,12 @@ class Condition:
             return _Term("label", lambda columns: _objects([*map(json.loads, columns(name))]))
         self._refuse(f"there is no fact called {name}")
 
+    def _meta(self, columns: Columns, name: str) -> NDArray[np.object_]:
+        if (values := columns(f"meta.{name}")) is None:
+            return _objects([None] * len(columns("frames")))
+        self._unseen.discard(name)
+        return _objects(values)
+
     def _comparison(
         self, left: ast.expr, op: ast.cmpop, right: ast.expr
     ) -> Callable[[Columns], Any]:
@@ -128,6 +152,9 @@ class Condition:
             return lambda columns: compare(x(columns), y(columns))
         a, b = self._term(left), self._term(right)
         kinds, wanted = {a.kind, b.kind}, isinstance(op, ast.Eq | ast.In)
+        if isinstance(op, ast.Eq | ast.NotEq) and kinds == {"meta", "number"}:
+            x, y = self._number(left), self._number(right)
+            return lambda columns: (x(columns) == y(columns)) == wanted
         if (
             isinstance(op, ast.Eq | ast.NotEq)
             and "list" not in kinds
@@ -136,8 +163,9 @@ class Condition:
             return lambda columns: (a.value(columns) == b.value(columns)) == wanted
         if isinstance(op, ast.In | ast.NotIn) and a.kind != "list":
             if b.kind == "list":
-                return lambda c: _is_among(a.value(c), frozenset(b.value(c))) == wanted
-            if b.kind == "label" or kinds == {"text"}:
+                among = _is_written_among if a.kind == "meta" else _is_among
+                return lambda c: among(a.value(c), frozenset(b.value(c))) == wanted
+            if b.kind == "label" or (a.kind == "text" and b.kind in ("text", "meta")):
                 contains = _has_label if b.kind == "label" else _has_text
                 return lambda columns: contains(b.value(columns), a.value(columns)) == wanted
         self._refuse(f"{ast.unparse(left)} and {ast.unparse(right)} cannot be compared that way")
@@ -151,10 +179,19 @@ def _objects(values: list[Any]) -> NDArray[np.object_]:
     return np.fromiter(values, object, len(values))
 
 
+def _as_number(value: Any) -> float:
+    """A CSV's numbers and booleans are text. What is neither fails every comparison."""
+    try:
+        return float({"true": 1, "false": 0}.get(str(value).lower(), value))
+    except (TypeError, ValueError):
+        return np.nan
+
+
 def _labels(label: Any) -> list[Any]:
     return label if isinstance(label, list) else [label]
 
 
 _is_among = np.frompyfunc(lambda value, choices: not choices.isdisjoint(_labels(value)), 2, 1)
 _has_label = np.frompyfunc(lambda label, value: value in _labels(label), 2, 1)
-_has_text = np.frompyfunc(operator.contains, 2, 1)
+_has_text = np.frompyfunc(lambda text, part: isinstance(text, str) and part in text, 2, 1)
+_is_written_among = np.frompyfunc(lambda one, its: one in its or _as_number(one) in its, 2, 1)

@@ -7,19 +7,27 @@ import operator
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import compress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 from unicodedata import normalize
 from urllib.parse import urlsplit
 
 import numpy as np
 
-from wdsvid.errors import Error, UsageError, about, check_integer, check_probability, counted
+from wdsvid.errors import (
+    Error,
+    UsageError,
+    about,
+    check_choice,
+    check_integer,
+    check_probability,
+    counted,
+)
 from wdsvid.shards.blocks import parsing
 from wdsvid.shards.catalog import Catalog
 from wdsvid.shards.conditions import Condition
-from wdsvid.shards.facts import NUMBER_COLUMNS, TEXT_COLUMNS, people_with
+from wdsvid.shards.facts import FACTS, TEXT_COLUMNS, people_with
 from wdsvid.shards.index import Index
-from wdsvid.shards.sample import Sample
+from wdsvid.shards.sample import Sample, make_key
 from wdsvid.shards.subset import Mask, Subset
 from wdsvid.storage.cache import DiskCache
 from wdsvid.storage.locations import Location, Locations, as_locations, parse_size
@@ -80,6 +88,7 @@ class Dataset:
             (self._subset,) = self._subset.divide(
                 lambda index, _: [condition.holds(index.column, index.count)], 1
             )
+            condition.check_names()
 
     def __len__(self) -> int:
         return len(self._subset)
@@ -90,17 +99,27 @@ class Dataset:
 
     def table(self) -> dict[str, Any]:
         """The indexed facts, a column each and a row a sample, as `pandas.DataFrame` takes them."""
-        return table_of(self._subset, ("key", "source", "label", *NUMBER_COLUMNS, "people"))
+        facts = indexed_facts(self._subset)
+        return table_of(self._subset, ("key", "source", "label", *facts, "people"))
 
-    def split(self, fraction: float, *, seed: int = 0) -> tuple["Dataset", "Dataset"]:
-        """Return a training set, and a validation set of about `fraction` of the samples.
+    def split(
+        self, fraction: float, *, seed: int = 0, by: Literal["source", "key"] = "source"
+    ) -> tuple["Dataset", "Dataset"]:
+        """Return a training set, and a validation set.
 
-        A sample's side depends only on its key and `seed`, so adding data moves none across.
+        A sample's side depends only on its name and `seed`, so adding data moves none across.
+
+        Args:
+            fraction: About how much is held out, from 0 to 1.
+            seed: Another gives another split.
+            by: "source" keeps the spans of one video on one side. "key" splits single samples.
         """
         check_probability("fraction", fraction)
+        check_choice("by", by, ("source", "key"))
 
         def sides(index: Index, present: Mask) -> list[Mask]:
-            hashes = (hashlib.sha256(f"{seed}\0{key}".encode()) for key in index.column("key"))
+            keys = index.column("key") if by == "key" else map(make_key, index.column("source"))
+            hashes = (hashlib.sha256(f"{seed}\0{key}".encode()) for key in keys)
             draws = np.frombuffer(b"".join(one.digest()[:4] for one in hashes), "<u4") / 2**32
             return [present & (draws >= fraction), present & (draws < fraction)]
 
@@ -169,6 +188,13 @@ class Dataset:
         if len(positions) > 1:
             raise Error(f"{self._name}: {key} is at positions {positions}. Ask for one of those.")
         return positions[0]
+
+
+def indexed_facts(subset: Subset) -> list[str]:
+    """The indexes of the first release lack some."""
+    shards = subset.catalog.shards
+    oldest = next((n for n, one in enumerate(shards) if one.index_crc is None), None)
+    return list(FACTS if oldest is None else filter(subset.catalog.index(oldest).has, FACTS))
 
 
 def table_of(subset: Subset, names: Iterable[str]) -> dict[str, Any]:

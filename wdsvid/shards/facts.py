@@ -9,14 +9,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from wdsvid.annotations.coverage import coverage_text
 from wdsvid.annotations.tracks import Presence
+from wdsvid.errors import about
+from wdsvid.media.decode import Coding, coding_of
 from wdsvid.media.streams import all_rows
 from wdsvid.media.video import parts_of
 from wdsvid.shards.blocks import BlockReader, parsing
-from wdsvid.shards.sample import read_sample
+from wdsvid.shards.sample import digest_of, input_of, read_sample
 from wdsvid.storage.ranges import Bytes
 
-NUMBER_COLUMNS = {
+# The numbers that conditions can name.
+FACTS = {
     "frames": "<u4",
     "width": "<u4",
     "height": "<u4",
@@ -30,20 +34,28 @@ NUMBER_COLUMNS = {
     "listed_frames": "<u4",
     "patched_frames": "<u4",
     "keyframe_interval": "<f8",
+    "is_hdr": "?",
+    "bit_depth": "<u1",
+    "is_interlaced": "?",
 }
-TEXT_COLUMNS = ("key", "source", "label", "presence", "transcode", "input_id")
+NUMBER_COLUMNS = FACTS | {"time_jitter": "<f8", "is_image": "?", "row": "<u4"}
+TEXT_COLUMNS = ("key", "source", "label", "presence", "transcode", "input_id", "coverage", "fields")
+LONGEST_META_TEXT = 128
 
 Columns = Callable[[str], Any]  # From a column's name to its array or list.
 
 
 def facts_of(shard: str, key: str, members: dict[str, Bytes]) -> dict[str, Any]:
-    """One row of an index. It only copies from the members."""
+    """One row of an index. It follows from the members alone."""
     sample = read_sample(shard, key, members)
     video = sample["video"]
     media = parts_of(video)[0]
     entries = np.unique(all_rows(media.video.frames)["entry"])
-    with parsing("frame table"):
-        input_id = str(BlockReader(members["frames.mp"], "frame table").directory["input_id"])
+    with about(media.name):
+        tables = BlockReader(members["frames.mp"], "frame table")
+        digest = digest_of(tables, BlockReader(members["tracks.mp"], "tracks member"))
+        input_id = input_of(members)[0]
+        coding = coding_of(media.video) if media.has_rgb else Coding()
     people = [Presence.of(track) for track in sample["tracks"].values()]
     return {
         "key": sample["__key__"],
@@ -65,7 +77,28 @@ def facts_of(shard: str, key: str, members: dict[str, Bytes]) -> dict[str, Any]:
         "patched_frames": len(media.video.patched),
         "keyframe_interval": len(video) / len(entries),
         "input_id": input_id,
+        **coding._asdict(),
+        "time_jitter": float(np.ptp(video.times - np.arange(len(video)) / video.fps)),
+        "is_image": media.has_rgb and media.video.picture.from_images and len(video) == 1,
+        "row": 0,
+        "coverage": coverage_text(sample["tracks"]),
+        "fields": json.dumps(sorted(tables.directory["streams"])),
+        "digest": digest,
+        "meta": _indexed_meta(sample["meta"]),
     }
+
+
+def _indexed_meta(meta: dict[str, Any]) -> dict[str, Any]:
+    """None stands for a value that is too large. One that is missing or NaN is left out."""
+
+    def is_small(value: Any) -> bool:
+        if isinstance(value, str):
+            return len(value) <= LONGEST_META_TEXT
+        return isinstance(value, float) or (isinstance(value, int) and abs(value) < 2**63)
+
+    with parsing("json member"):
+        given = ((name, one) for name, one in meta.items() if one is not None and one == one)
+        return {name: value if is_small(value) else None for name, value in given}
 
 
 def people_with(columns: Columns, parts: Sequence[str], masks: bool = False) -> NDArray[np.int64]:

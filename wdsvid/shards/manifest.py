@@ -47,6 +47,7 @@ class Shard:
     size: int
     sha256: str
     transcodes: tuple[str, ...] = ()  # As JSON, the settings that its videos were re-encoded with.
+    index_crc: int | None = None  # The first release has none, and no locators in its indexes.
 
 
 def manifest_of(shards: Sequence[Shard]) -> bytes:
@@ -60,6 +61,7 @@ def manifest_of(shards: Sequence[Shard]) -> bytes:
         "transcode": [*map(json.loads, transcodes)],
         "shardlist": [
             {"url": one.location, "nsamples": one.count, "filesize": one.size, "sha256": one.sha256}
+            | ({} if one.index_crc is None else {"index_crc": one.index_crc})
             for one in shards
         ],
     }
@@ -91,6 +93,7 @@ def read_manifest(folder: str, store: Store) -> list[Shard]:
                 within(entry["filesize"], 0),
                 str(entry["sha256"]),
                 transcodes,
+                within(entry["index_crc"], 0) if "index_crc" in entry else None,
             )
             for entry in manifest["shardlist"]
         ]

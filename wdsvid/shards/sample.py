@@ -26,6 +26,11 @@ FORMAT_VERSION = 1
 MEMBERS = ("json", "frames.mp", "tracks.mp", "masks.mp", MEDIA_MEMBER)
 UNDERSTOOD = ("v1",)
 
+NOT_AS_INDEXED = (
+    "it is not the sample that its index describes, so the shard is from another run of `wdsvid "
+    "pack`. If the dataset has been replaced, open it again; otherwise copy all of it again."
+)
+
 _UNREADABLE = re.compile("[^A-Za-z0-9]+")
 _WHOLE_VIDEO = {"unit": "", "start": 0.0, "end": 0.0}
 
@@ -56,6 +61,11 @@ class Description:
     label: Label
     meta: dict[str, Any]
     input_id: str
+    input_digests: dict[str, str]
+
+
+def span_of(sample: Sample) -> Span | None:
+    return Span(*map(sample["span"].get, Span._fields)) if sample["span"] else None
 
 
 def make_key(source: str, span: Span | None = None) -> str:
@@ -85,7 +95,20 @@ def write_members(
     members: dict[str, Bytes] = {"json": MemoryBytes(text), "tracks.mp": tracks, "masks.mp": masks}
     checksums = {suffix: crc_of(data) for suffix, data in members.items()}
     checksums[MEDIA_MEMBER] = media_crc
-    return {**members, "frames.mp": write_tables(media, checksums, description.input_id)}
+    tables = write_tables(media, checksums, description.input_id, description.input_digests)
+    return {**members, "frames.mp": tables}
+
+
+def input_of(members: dict[str, Bytes]) -> tuple[str, dict[str, str]]:
+    """The sample's `input_id` and `input_digests`, by which appending knows its input again."""
+    with parsing("frame table"):
+        directory = BlockReader(members["frames.mp"], "frame table").directory
+        return str(directory["input_id"]), dict(directory.get("input_digests", {}))
+
+
+def digest_of(tables: BlockReader, tracks: BlockReader) -> int:
+    """These two directories hold, in the end, the checksum of every byte that is read."""
+    return tables.crc << 32 | tracks.crc
 
 
 def check_requirements(requires: Sequence[str]) -> None:
@@ -113,8 +136,13 @@ def sample_name(shard: str, key: str) -> str:
     return f"{shard}, sample {key}"
 
 
-def read_sample(shard: str, key: str, members: dict[str, Bytes]) -> Sample:
-    """Read the small parts of a sample. Pixels, boxes and masks are fetched when wanted."""
+def read_sample(
+    shard: str, key: str, members: dict[str, Bytes], digest: int | None = None
+) -> Sample:
+    """Read the small parts of a sample. Pixels, boxes and masks are fetched when wanted.
+
+    `digest` is what an index expects of it.
+    """
     name = sample_name(shard, key)
     with about(name):
         if missing := [suffix for suffix in MEMBERS if suffix not in members]:
@@ -129,8 +157,11 @@ def read_sample(shard: str, key: str, members: dict[str, Bytes]) -> Sample:
             source, caption = fields["source"], fields["caption"]
             span = fields["span"] if fields["span"]["unit"] else None
             label, meta = json.loads(fields["label"]), json.loads(fields["meta"])
+        boxes = BlockReader(members["tracks.mp"], "tracks member")
+        if digest is not None and digest != digest_of(tables, boxes):
+            raise Error(NOT_AS_INDEXED)
         media = read_media(tables, members, name)
-        tracks = read_tracks(members["tracks.mp"], members["masks.mp"], media)
+        tracks = read_tracks(boxes, members["masks.mp"], media)
     return {
         "__key__": key,
         "source": source,

@@ -39,7 +39,9 @@ _LONGEST_FRAME = 24 * 3600  # Seconds.
 Codec = TypeVar("Codec", VideoCodec, AudioCodec)
 
 
-def write_tables(media: Media, checksums: dict[str, int], input_id: str) -> Bytes:
+def write_tables(
+    media: Media, checksums: dict[str, int], input_id: str, input_digests: dict[str, str]
+) -> Bytes:
     writer = BlockWriter()
 
     def table(rows: Rows) -> dict[str, int]:
@@ -65,6 +67,7 @@ def write_tables(media: Media, checksums: dict[str, int], input_id: str) -> Byte
     }
     directory: dict[str, Any] = {"checksums": checksums, "input_id": input_id, "streams": streams}
     directory |= {"listed_frames": media.listed_frames, "transcode": json.dumps(media.transcode)}
+    directory["input_digests"] = input_digests
     if not streams:
         seconds = media.video.time_base.as_integer_ratio()
         directory["clock"] = {"frames": len(media.video.frames), "frame_seconds": seconds}

@@ -49,7 +49,7 @@ def write_tracks(parts: Sequence[CheckedPart]) -> tuple[Bytes, Bytes]:
     return boxes.finish(directory), masks.finish({})
 
 
-def read_tracks(tracks: Bytes, masks: Bytes, media: Media) -> Tracks:
+def read_tracks(tracks: BlockReader, masks: Bytes, media: Media) -> Tracks:
     frame_count, size = len(media.video.frames), media.video.picture.upright_size
     members = _Members(tracks, masks, media.name, size)
     people: dict[int | None, dict[str, Part]] = {}
@@ -77,8 +77,8 @@ def read_tracks(tracks: Bytes, masks: Bytes, media: Media) -> Tracks:
 
 
 class _Members:
-    def __init__(self, tracks: Bytes, masks: Bytes, name: str, size: tuple[int, int]) -> None:
-        self.boxes = BlockReader(tracks, "tracks member")
+    def __init__(self, tracks: BlockReader, masks: Bytes, name: str, size: tuple[int, int]) -> None:
+        self.boxes = tracks
         self.name, self.size = name, size
         self._masks = masks
 

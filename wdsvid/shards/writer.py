@@ -9,11 +9,12 @@ from itertools import chain
 from typing import IO, Any
 
 from wdsvid.errors import Error, about
+from wdsvid.shards.blocks import BlockReader
 from wdsvid.shards.index import write_index
 from wdsvid.shards.manifest import Shard
 from wdsvid.shards.sample import MEMBERS
 from wdsvid.shards.tables import MEDIA_MEMBER
-from wdsvid.storage.ranges import Bytes, FileBytes, chunks
+from wdsvid.storage.ranges import Bytes, FileBytes, MemoryBytes, chunks
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,8 @@ def indexed(
 ) -> tuple[Shard, bytes]:
     transcodes = tuple(sorted({row["transcode"] for row in facts} - {"null"}))
     index = write_index(facts, places, size, sha256)
-    return Shard(name, len(facts), size, sha256, transcodes), index
+    crc = BlockReader(MemoryBytes(index), "index").crc
+    return Shard(name, len(facts), size, sha256, transcodes, crc), index
 
 
 def _unchanged(entry: Entry) -> Iterator[bytes]:

@@ -23,7 +23,7 @@ from wdsvid.sources.text import (
     read_text,
 )
 from wdsvid.storage.locations import is_url
-from wdsvid.storage.paths import listing, path_of, walk
+from wdsvid.storage.paths import listing, path_of, stamp_of, walk
 
 _LINE_FORM = "video_dir,captions.json,annotation_base"
 
@@ -104,7 +104,9 @@ def _lists_in(folder: Path) -> list[Path]:
 
 def _is_list(path: Path) -> bool:
     try:
-        is_text = path.is_file() and not is_video_name(path.name) and path.stat().st_size < 1 << 24
+        is_text = (
+            path.is_file() and not is_video_name(path.name) and stamp_of(str(path)).size < 1 << 24
+        )
         return is_text and any(
             len(fields) == 3 and fields[1].lower().endswith(".json") for _, fields in _lines(path)
         )

@@ -13,6 +13,7 @@ from wdsvid.annotations.mask_files import MaskFiles
 from wdsvid.errors import Error
 from wdsvid.sources.large_json import convert_json, items_of, pairs_of
 from wdsvid.sources.text import as_detection, as_integer, as_object
+from wdsvid.storage.paths import listing
 from wdsvid.storage.spool import Spool
 
 BOXES_FOLDER = "refine_bbox_jsons"
@@ -29,7 +30,7 @@ def read_drafts(base: Path, stem: str) -> list[Draft]:
     boxes_path = base / BOXES_FOLDER / f"{stem}.json"
     objects_path = folder / "corresponding_data.json"
     valid_path, control_path = folder / "valid_frame.json", folder / "control_sam2_frame.json"
-    if not objects_path.exists() and folder.is_dir() and any(folder.iterdir()):
+    if not objects_path.exists() and folder.is_dir() and any(listing(folder)):
         raise Error(
             f"{objects_path}: the file is missing, so the masks cannot be given to people. "
             "Restore it."
@@ -68,7 +69,7 @@ def read_drafts(base: Path, stem: str) -> list[Draft]:
 
 
 def _mask_names(folder: Path) -> Iterator[tuple[int, str]]:
-    names = sorted(file.name for file in folder.iterdir()) if folder.is_dir() else []
+    names = listing(folder)[1] if folder.is_dir() else []
     return ((int(match[1]), name) for name in names if (match := _MASK_NAME.fullmatch(name)))
 
 

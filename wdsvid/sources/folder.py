@@ -2,20 +2,20 @@
 
 import posixpath
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from wdsvid.errors import Error, counted
+from wdsvid.shards.index import INDEX_SUFFIX
+from wdsvid.sources.classes import label_by_class
 from wdsvid.sources.frame_folders import FrameFolder, has_frames
 from wdsvid.sources.names import SOUND_SUFFIXES, is_video_name, name_below
 from wdsvid.sources.origins import MediaFile
 from wdsvid.sources.record import Details, Found, Options, Record, Refusal
 from wdsvid.sources.sidecar import read_sidecar
+from wdsvid.sources.tars import tars_in
 from wdsvid.sources.text import read_text
 from wdsvid.storage.paths import listing, path_of, walk
-
-_SPLITS = {"train", "training", "val", "valid", "validation", "dev", "test", "testing", "eval"}
 
 
 def recognises(path: Path, options: Options) -> bool:
@@ -52,9 +52,14 @@ def find(path: Path, options: Options) -> Found:
             details = partial(_read_details, *(one if one.is_file() else None for one in sidecars))
             images = FrameFolder(str(folder), options.image_tmpl)
             videos.append(Record(name_below(folder, root), images, details))
+    if tars := [one for one in tars_in(path) if not one.with_suffix(INDEX_SUFFIX).is_file()]:
+        found.notes.append(
+            f"{counted(len(tars), 'tar')}, such as {tars[0]}, lay beside the videos and did not "
+            "count as input. Give tars by name, or use --layout webdataset."
+        )
     found.records = videos
     if options.layout != "folder":
-        _label_by_class(found, videos, is_asked=options.layout == "classes")
+        label_by_class(found, videos, is_asked=options.layout == "classes")
     return found
 
 
@@ -90,32 +95,3 @@ def _read_details(text: Path | None, annotations: Path | None) -> Details:
     elif caption and caption != details.caption:
         details.meta.setdefault("txt", caption)
     return details
-
-
-def _label_by_class(found: Found, records: list[Record], is_asked: bool) -> None:
-    """Unasked, only bare videos that lie just one level down are taken for classes."""
-    classes = sorted({record.name.partition("/")[0] for record in records})
-    depths = {record.name.count("/") for record in records}
-    if is_asked and 0 in depths:
-        raise Error(f"{found.root}: some of its videos are in no class's folder. Move them.")
-    is_bare = not any(any(getattr(record.read_details, "args", ())) for record in records)
-    is_likely = depths == {1} and len(classes) > 1 and _SPLITS.isdisjoint(map(str.lower, classes))
-    if not (is_asked or (is_likely and is_bare)):
-        return
-    labels = {name: label for label, name in enumerate(classes)}
-    found.classes = classes
-    found.records = (
-        one._replace(read_details=partial(_labelled, one, labels[one.name.partition("/")[0]]))
-        for one in records
-    )
-    found.notes.append(
-        f"Labels 0 to {len(classes) - 1} are the folders in {found.root}, in sorted order. "
-        "--layout folder gives no labels."
-    )
-
-
-def _labelled(record: Record, label: int) -> Details:
-    details = record.read_details()
-    return replace(
-        details, label=label, meta={**details.meta, "class": record.name.partition("/")[0]}
-    )

@@ -1,12 +1,13 @@
 """A folder of numbered images: frames, x and y flow, or both."""
 
 import re
+import zlib
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import takewhile
 from typing import NamedTuple
 
-from wdsvid.errors import Error, MissingFileError, UnavailableError, UsageError
+from wdsvid.errors import Error, MissingFileError, UsageError
 from wdsvid.sources.origins import MediaFile, Sequences
 from wdsvid.storage.paths import Stamp, listing, path_of, read_file, stamp_or_blank
 
@@ -14,6 +15,7 @@ _NUMBERED = re.compile(r"(.*?)(\d{1,9})(\.(?:jpe?g|png))", re.IGNORECASE)
 _FLOW_PREFIX = re.compile(r"(?:flow[_-]?|.*[_-](?=[xy][_-]$))?([xy])(?:[_-].*)?", re.IGNORECASE)
 _TEMPLATE = re.compile(r"([^{}%]*)(?:\{0?(?::\d*d?)?\}|%\d*d)([^{}%]*)")
 _LARGEST_IMAGE = 1 << 30
+_IMAGES_COMPARED = 16
 
 
 def check_template(template: str | None) -> None:
@@ -47,6 +49,12 @@ class FrameFolder(NamedTuple):
     def glimpse(self) -> bytes:
         firsts = (next(iter(names.values())) for names in self._files_if_any())
         return b"".join(MediaFile(f"{self.location}/{name}").glimpse() for name in firsts)
+
+    def contents(self) -> Iterator[object]:
+        yield from (stamp.size for stamp in self.stamps())
+        for names in (list(one.values()) for one in self._files_if_any()):
+            for name in names[:: -max(1, len(names) // _IMAGES_COMPARED)]:
+                yield zlib.crc32(MediaFile(f"{self.location}/{name}").glimpse())
 
     def stamps(self) -> list[Stamp]:
         names = (name for names in self._files_if_any() for name in names.values())
@@ -87,8 +95,6 @@ class FrameFolder(NamedTuple):
     def _files_if_any(self) -> list[dict[int, str]]:
         try:
             return list(self._files().values())
-        except UnavailableError:
-            raise
         except Error:
             return []  # The worker will say what is wrong.
 

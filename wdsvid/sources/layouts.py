@@ -2,13 +2,16 @@
 
 import posixpath
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import partial
 from itertools import chain
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
-from wdsvid.errors import Error, UsageError, check_choice
+from wdsvid.errors import Error, MissingFileError, UsageError, check_choice
 from wdsvid.sources import consisid, folder, lists, manifest, panda, python_records, tars
+from wdsvid.sources.classes import in_split
 from wdsvid.sources.columns import check_columns
 from wdsvid.sources.frame_folders import check_template
 from wdsvid.sources.joining import Role, join
@@ -17,7 +20,7 @@ from wdsvid.sources.names import joined, name_below
 from wdsvid.sources.origins import PackedSample
 from wdsvid.sources.record import Found, Options, Record
 from wdsvid.storage.locations import is_url
-from wdsvid.storage.paths import forget_listings, path_of, reading
+from wdsvid.storage.paths import forget_listings, path_of, reading, stamp_of
 
 # The most specific first.
 LAYOUTS = {
@@ -53,6 +56,11 @@ def find_inputs(sources: Any, options: Options) -> Found:
             "as one tree, or use --layout folder."
         )
 
+    if len({one.split for one in findings if one.split}) > 1:
+        for one in findings:
+            if one.split:
+                one.records = map(partial(in_split, split=one.split), one.records)
+
     found = Found(_shared_root([one.root for one in findings if one.root]))
     found.classes = max((one.classes for one in findings), key=len)
     found.records = (record for one in findings for record in _renamed(one, found))
@@ -73,6 +81,8 @@ def _find_at(path: Path, options: Options) -> Found:
     with reading(path):
         forget_listings(path)
         if not path.exists():
+            with suppress(MissingFileError, FileNotFoundError):
+                stamp_of(str(path))  # It says if the cause is another.
             raise Error(f"{path}: there is no such file or folder. Check the path.")
         for name, module in LAYOUTS.items():
             if name == options.layout or (not options.layout and module.recognises(path, options)):

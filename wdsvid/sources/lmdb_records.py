@@ -1,6 +1,7 @@
 """AdaMML's LMDB databases, whose values are in the retired `pyarrow.serialize` encoding."""
 
 import os
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -59,6 +60,10 @@ class LmdbEntry(NamedTuple):
     def glimpse(self) -> bytes:
         with _value(self.location, self.key) as value:
             return bytes((value or b"")[:GLIMPSE])
+
+    def contents(self) -> Iterator[object]:
+        with _value(self.location, self.key) as value:
+            yield zlib.crc32(value or b"")
 
     def sequences(self, frames: range | None) -> Sequences:
         count, images, _ = self.read()

@@ -8,7 +8,7 @@ from itertools import islice, repeat
 from pathlib import Path
 from typing import Any
 
-from wdsvid.errors import Error, UnavailableError, UsageError, about
+from wdsvid.errors import Error, UsageError, about
 from wdsvid.sources import columns, tables
 from wdsvid.sources.columns import Roles, literal
 from wdsvid.sources.frame_folders import FrameFolder
@@ -87,7 +87,7 @@ class _Reader:
         for row in rows:
             try:
                 yield from self._records(row)
-            except (UsageError, UnavailableError):
+            except UsageError:
                 raise
             except Error as error:
                 self._refuse(row, error)

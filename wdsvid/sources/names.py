@@ -8,7 +8,7 @@ from itertools import repeat
 from pathlib import Path
 from unicodedata import normalize
 
-from wdsvid.errors import Error, UnavailableError
+from wdsvid.errors import Error
 from wdsvid.storage.locations import is_url
 from wdsvid.storage.paths import listing, path_of
 
@@ -83,8 +83,6 @@ def _loosely(name: str) -> str:
 def _entries(folder: str) -> dict[str, tuple[str, bool]]:
     try:
         folders, files = listing(path_of(folder))
-    except UnavailableError:
-        raise
     except Error:
         return {}
     exact = {name: (name, False) for name in files} | {name: (name, True) for name in folders}

@@ -6,11 +6,11 @@ a `glimpse` of its content, by which appending knows it again.
 
 import hashlib
 from collections.abc import Iterator
-from functools import partial
 from typing import NamedTuple, Protocol, runtime_checkable
 
+from wdsvid.storage.inputs import INPUTS
 from wdsvid.storage.paths import Stamp, stamp_or_blank
-from wdsvid.storage.store import Store
+from wdsvid.storage.ranges import File
 
 GLIMPSE = 64 << 10
 
@@ -36,7 +36,7 @@ class MediaFile(NamedTuple):
     def glimpse(self) -> bytes:
         offset, size = self.place or (0, self.size())
         starts = {0, size // 2, max(0, size - GLIMPSE)} if size else set()
-        read = partial(Store().read, self.location)
+        read = File(self.location, INPUTS).read
         return b"".join(read(offset + n, offset + min(size, n + GLIMPSE)) for n in sorted(starts))
 
     def __str__(self) -> str:
@@ -67,6 +67,7 @@ class PackedSample(NamedTuple):
     key: str
     places: tuple[tuple[str, int, int], ...]
     input_id: str
+    input_digests: tuple[tuple[str, str], ...]
 
     def size(self) -> int:
         return sum(size for _, _, size in self.places)
@@ -87,6 +88,9 @@ class Images(Protocol):
     def stamps(self) -> list[Stamp]: ...
 
     def glimpse(self) -> bytes: ...
+
+    def contents(self) -> Iterator[object]:
+        """More than a `glimpse`: many folders begin with the same black picture."""
 
     def length(self) -> int: ...
 

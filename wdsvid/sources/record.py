@@ -1,8 +1,10 @@
 """What every layout yields."""
 
 import hashlib
+import zlib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -47,9 +49,32 @@ class Record(NamedTuple):
         facts = self.name.rpartition("/")[2], self.span and self.span.identity, origin.size()
         return hashlib.sha256(ascii(facts).encode() + origin.glimpse()).hexdigest()[:20]
 
+    def input_digests(self, details: Details) -> dict[str, str]:
+        """They tell apart what `input_id` does not. One is blank where there is no such thing."""
+        drafts = chain.from_iterable(one.stamps(by_content=True) for one in details.drafts)
+        digests = {
+            "images": _digest(self.origin.contents()) if isinstance(self.origin, Images) else "",
+            "tracks": _digest(drafts) if details.drafts else "",
+            "sound": _digest([self.sound.size(), zlib.crc32(self.sound.glimpse())])
+            if self.sound
+            else "",
+            "flow": _digest(self.flow.contents()) if self.flow else "",
+        }
+        if isinstance(self.origin, PackedSample):
+            joined = {name: digests[name] for name in ("sound", "flow") if digests[name]}
+            return dict(self.origin.input_digests) | joined
+        return digests
+
     @property
     def title(self) -> str:
         return f"{self.name}, {self.span}" if self.span else self.name
+
+
+def _digest(values: Iterable[object]) -> str:
+    digest = hashlib.sha256()
+    for value in values:
+        digest.update(f"{value!a}\n".encode())
+    return digest.hexdigest()[:16]
 
 
 @dataclass(frozen=True)
@@ -69,6 +94,7 @@ class Found:
     refusals: list[Refusal] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     classes: list[str] = field(default_factory=list)  # If labels are positions in this list.
+    split: str | None = None  # Its name, if it is one of several splits.
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,12 +12,12 @@ import numpy as np
 from wdsvid.annotations.by_frame import ByFrame
 from wdsvid.annotations.drafts import Draft, ReadyMasks
 from wdsvid.annotations.tracks import Tracks, every_part, stored_masks
-from wdsvid.errors import Error, UnavailableError, about
+from wdsvid.errors import Error, about
 from wdsvid.media.ingest import ingest, ingest_sound
 from wdsvid.media.video import view_of
-from wdsvid.shards.facts import facts_of
-from wdsvid.shards.sample import Sample, check_members, read_sample, sample_name
+from wdsvid.shards.sample import Sample, check_members, input_of, read_sample, sample_name
 from wdsvid.shards.tar_members import Places, members_at, tar_samples
+from wdsvid.sources.frame_folders import has_frames
 from wdsvid.sources.names import is_sound_name, is_video_name, name_below
 from wdsvid.sources.origins import MediaFile, PackedSample
 from wdsvid.sources.record import Details, Found, Options, Record, Refusal
@@ -30,8 +30,9 @@ from wdsvid.sources.text import (
     decode_text,
     parse_json,
 )
-from wdsvid.storage.paths import listing, reading, stamp_of
-from wdsvid.storage.ranges import Bytes, File, FileBytes
+from wdsvid.storage.inputs import INPUTS
+from wdsvid.storage.paths import input_bytes, listing, reading, walk
+from wdsvid.storage.ranges import Bytes, File
 from wdsvid.storage.spool import Spool
 
 _SUFFIXES = (".tar", ".tar.gz", ".tgz")
@@ -41,15 +42,18 @@ _MASKS_AT_ONCE = 512
 def recognises(path: Path, options: Options) -> bool:
     if not path.is_dir():
         return path.name.lower().endswith(_SUFFIXES)
-    return bool(_tars_in(path)) and not any(map(is_video_name, listing(path)[1]))
+    contents = (names for _, _, names in walk(path, lambda *_: None))
+    return bool(tars_in(path)) and not any(
+        has_frames(names) or any(map(is_video_name, names)) for names in contents
+    )
 
 
-def _tars_in(folder: Path) -> list[Path]:
+def tars_in(folder: Path) -> list[Path]:
     return [folder / name for name in listing(folder)[1] if name.lower().endswith(_SUFFIXES)]
 
 
 def find(path: Path, options: Options) -> Found:
-    root, tars = (path, _tars_in(path)) if path.is_dir() else (path.parent, [path])
+    root, tars = (path, tars_in(path)) if path.is_dir() else (path.parent, [path])
     found = Found(root)
 
     def records() -> Iterator[Record]:
@@ -57,16 +61,12 @@ def find(path: Path, options: Options) -> Found:
             location, name = str(tar), name_below(tar, root)
             try:
                 with about(tar), reading(tar):
-                    data = FileBytes(File(location), 0, stamp_of(location).size)
+                    data = input_bytes(location)
                     for key, places in chain.from_iterable(starmap(_by_video, tar_samples(data))):
                         try:
                             yield _record(location, f"{name}/{key}", key, places)
-                        except UnavailableError:
-                            raise
                         except Error as error:
                             found.refusals.append(Refusal(f"{name}/{key}", str(error)))
-            except UnavailableError:
-                raise
             except Error as error:
                 found.refusals.append(Refusal(name, str(error)))
 
@@ -108,12 +108,12 @@ def _sound_member(suffixes: Collection[str]) -> str | None:
 
 
 def _record(location: str, name: str, key: str, places: Places) -> Record:
-    members = members_at(File(location), places)
+    members = members_at(File(location, INPUTS), places)
     if is_packed(places):
-        input_id = facts_of(location, key, members)["input_id"]
+        sample = read_sample(location, key, members)
+        input_id, digests = input_of(members)
         listed = tuple((suffix, *place) for suffix, place in places.items())
-        packed = PackedSample(location, key, listed, input_id)
-        sample = read_packed(packed)
+        packed = PackedSample(location, key, listed, input_id, tuple(digests.items()))
         span = sample["span"] and as_span(
             sample["span"]["start"], sample["span"]["end"], sample["span"]["unit"] == "frames"
         )
@@ -166,7 +166,7 @@ def read_foreign_sample(url: str, key: str, members: Mapping[str, Bytes]) -> Sam
 
 def read_packed(packed: PackedSample, verify: bool = False) -> Sample:
     places = {suffix: (offset, size) for suffix, offset, size in packed.places}
-    members = members_at(File(packed.location), places)
+    members = members_at(File(packed.location, INPUTS), places)
     sample = read_sample(packed.location, packed.key, members)
     if verify:
         with about(packed):

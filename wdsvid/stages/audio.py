@@ -3,22 +3,27 @@
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from fractions import Fraction
+from itertools import pairwise
 from math import ceil, floor, inf
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from wdsvid.errors import UsageError, check_choice, check_integer
-from wdsvid.media.audio import prefetch_audio, read_audio
+from wdsvid.errors import UsageError, about, check_choice, check_integer
+from wdsvid.media.audio import prefetch_audio, read_stretches
 from wdsvid.media.streams import AudioStream
-from wdsvid.media.video import Video, parts_of
+from wdsvid.media.video import Video, parts_of, sound_ranges
 from wdsvid.shards.sample import Sample
 from wdsvid.stages.base import Stage
-from wdsvid.stages.batches import CLIPS, as_tensor
+from wdsvid.stages.batches import CLIP_RATE, CLIPS, SOUND_AROUND, as_tensor
 from wdsvid.stages.clips import clips_of
 from wdsvid.stages.drawing import Companion, Drawing
 
+Range = tuple[int, int]
+
+# Samples on each side of a clip that go with it, for the windows of a spectrogram to reach into.
+MARGIN = 2049
 _LONGEST_PREFETCH = 60  # Seconds. A sparser clip is read in pieces, as it is decoded.
 
 
@@ -35,12 +40,27 @@ class _Sound(Stage, Companion):
         sample["audio"] = self
 
 
+def _read(
+    sound: AudioStream, ranges: list[Range], rate: int, mono: bool
+) -> tuple[list[NDArray[np.float32]], NDArray[np.float32]]:
+    """The ranges; and what leads up to their first sample and on from their last, with those."""
+    first, last = ranges[0][0], ranges[-1][1] - 1
+    margins = [(first - MARGIN, first + 1), (last, last + MARGIN + 1)]
+    *pieces, before, after = read_stretches(sound, ranges + margins, rate, mono)
+    return pieces, np.stack([before, after])
+
+
+def _prefetch(sound: AudioStream, start: int, stop: int, rate: int) -> None:
+    if stop - start <= _LONGEST_PREFETCH * rate:
+        prefetch_audio(sound, Fraction(start - MARGIN, rate), Fraction(stop + MARGIN, rate))
+
+
 @dataclass(frozen=True)
 class AddAudio(_Sound):
     """Add `audio`, as (channels, samples), and its `sample_rate`. None keeps the file's own rate.
 
     It is "unbroken" from the clip's first frame to its last, or a list of each frame's "chunks", or
-    those "joined".
+    those "joined". In a clip that was sampled by `fps`, each frame has 1 / fps seconds of it.
     """
 
     sample_rate: int | None = 16000
@@ -58,27 +78,43 @@ class AddAudio(_Sound):
         return "has_audio"
 
     def _prefetch(self, sample: Sample) -> None:
-        for clip in clips_of(sample):
-            media, indices, _ = parts_of(clip)
-            start, end = (media.video.start_of(int(i)) for i in (indices.min(), indices.max() + 1))
-            if end - start <= _LONGEST_PREFETCH:
-                prefetch_audio(media.sound, start, end)
+        sound, rate = self._source(sample)
+        for ranges in self._ranges(sample, rate):
+            _prefetch(sound, min(map(min, ranges)), max(map(max, ranges)), rate)
 
     def _plan(self, sample: Sample, drawing: Drawing) -> Callable[[], Sample]:
-        rate = self.sample_rate or parts_of(sample["video"])[0].sound.codec.sample_rate
-        sounds = [self._of(clip) for clip in clips_of(sample)]
+        sound, rate = self._source(sample)
+        with about(parts_of(sample["video"])[0].name):
+            heard = [_read(sound, one, rate, self.mono) for one in self._ranges(sample, rate)]
+        sounds = [self._formed(pieces) for pieces, _ in heard]
         audio: Any = sounds if sample.get(CLIPS) else sounds[0]
         if sample.get(CLIPS) and self.form != "chunks" and len({s.shape for s in sounds}) == 1:
             audio = np.stack(sounds)
-        return lambda: {"audio": audio, "sample_rate": rate}
+        around = np.stack([margins for _, margins in heard])
+        return lambda: {"audio": audio, "sample_rate": rate, SOUND_AROUND: around}
 
-    def _of(self, clip: Video) -> Any:
-        if self.form == "unbroken":
-            return as_tensor(clip.audio(self.sample_rate, self.mono))
-        chunks = clip.audio_chunks(self.sample_rate, self.mono)
-        if self.form == "joined":
-            return as_tensor(np.concatenate(chunks, axis=1))
-        return [as_tensor(chunk) for chunk in chunks]
+    def _source(self, sample: Sample) -> tuple[AudioStream, int]:
+        sound = parts_of(sample["video"])[0].sound
+        return sound, self.sample_rate or sound.codec.sample_rate
+
+    def _ranges(self, sample: Sample, rate: int) -> list[list[Range]]:
+        """For each clip, the samples that make up its sound."""
+        fps, numbers = sample.get(CLIP_RATE) or (0, ())
+        is_steady = fps and np.array_equal(numbers, sample["video"].frame_indices)
+        clips = []
+        for clip in clips_of(sample):
+            ranges = sound_ranges(clip, rate)
+            if is_steady:
+                step = rate / Fraction(fps).limit_denominator(1001)
+                ranges = [*pairwise(ranges[0][0] + ceil(n * step) for n in range(len(clip) + 1))]
+            whole = min(map(min, ranges)), max(map(max, ranges))
+            clips.append([whole] if self.form == "unbroken" else ranges)
+        return clips
+
+    def _formed(self, pieces: list[NDArray[np.float32]]) -> Any:
+        if self.form == "chunks":
+            return [as_tensor(piece) for piece in pieces]
+        return as_tensor(np.concatenate(pieces, axis=1))
 
 
 @dataclass(frozen=True)
@@ -107,18 +143,20 @@ class AddAudioWindow(_Sound):
     def _prefetch(self, sample: Sample) -> None:
         if sound := parts_of(sample["video"])[0].audio:
             for clip in clips_of(sample):
-                prefetch_audio(
-                    sound, *(Fraction(n, self.sample_rate) for n in self._range(clip, sound))
-                )
+                _prefetch(sound, *self._range(clip, sound), self.sample_rate)
 
     def _plan(self, sample: Sample, drawing: Drawing) -> Callable[[], Sample]:
         clips, sound = clips_of(sample), parts_of(sample["video"])[0].audio
         audio: NDArray[np.float32] = np.zeros((len(clips), self._samples), np.float32)
-        for clip, window in zip(clips, audio, strict=True):
-            if sound:
-                heard = read_audio(sound, *self._range(clip, sound), self.sample_rate, True)
-                window[:] = np.resize(heard, self._samples)
-        return lambda: {"audio": audio, "sample_rate": self.sample_rate, "has_audio": bool(sound)}
+        around = np.zeros((len(clips), 2, 1, MARGIN + 1), np.float32)
+        for number, clip in enumerate(clips if sound else ()):
+            assert sound
+            (heard,), around[number] = _read(
+                sound, [self._range(clip, sound)], self.sample_rate, True
+            )
+            audio[number] = np.resize(heard, self._samples)
+        keys = {"audio": audio, "sample_rate": self.sample_rate, "has_audio": bool(sound)}
+        return lambda: keys | {SOUND_AROUND: around}
 
     def _range(self, clip: Video, sound: AudioStream) -> tuple[int, int]:
         media, indices, _ = parts_of(clip)

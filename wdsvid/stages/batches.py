@@ -14,12 +14,24 @@ from wdsvid.stages.randomness import DRAWS, SEED
 
 PIXEL_ASPECT = "__pixel_aspect__"  # As text, such as "4/3": exact, and any collate takes it.
 PADDING = "__padding__"
+DATASET = "__dataset__"
 CLIPS = "__clips__"
+CLIP_RATE = "__clip_rate__"  # The fps that frames were sampled at, and their numbers.
+SOUND_AROUND = "__sound_around__"
 PARTS = "__parts__"
 REFERENCES_PICKED = "__references__"
 
 # What stages tell each other. A loader's batches do not have these keys.
-BOOKKEEPING = (SEED, DRAWS, PIXEL_ASPECT, CLIPS, PARTS, REFERENCES_PICKED, "__url__")
+BOOKKEEPING: tuple[str, ...] = (
+    SEED,
+    DRAWS,
+    PIXEL_ASPECT,
+    CLIPS,
+    PARTS,
+    REFERENCES_PICKED,
+    "__url__",
+)
+BOOKKEEPING += (CLIP_RATE, SOUND_AROUND)
 
 
 def is_batch(sample: Sample) -> bool:

@@ -18,13 +18,13 @@ from wdsvid.media.placement import place
 from wdsvid.media.video import Video, parts_of
 from wdsvid.shards.sample import Sample
 from wdsvid.stages.base import Stage
-from wdsvid.stages.batches import PARTS, PIXEL_ASPECT, REFERENCES_PICKED, as_tensor
+from wdsvid.stages.batches import CLIP_RATE, PARTS, PIXEL_ASPECT, REFERENCES_PICKED, as_tensor
 from wdsvid.stages.clips import clips_of, stack_clips
 from wdsvid.stages.drawing import Companion, Drawing, canvas_of
 from wdsvid.stages.faces import Crops
 from wdsvid.stages.people import followed_parts
 
-_CONSUMED = ("tracks", "track", PARTS, REFERENCES_PICKED)
+_CONSUMED = ("tracks", "track", PARTS, REFERENCES_PICKED, CLIP_RATE)
 
 
 @dataclass(frozen=True)

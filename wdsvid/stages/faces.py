@@ -1,7 +1,7 @@
 """Reference frames of the chosen person, and face crops from them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from functools import partial, reduce
 
 import numpy as np
@@ -12,7 +12,7 @@ from wdsvid.media.video import Video, parts_of, view_of
 from wdsvid.shards.sample import Sample
 from wdsvid.stages.base import Stage
 from wdsvid.stages.batches import REFERENCES_PICKED
-from wdsvid.stages.people import followed_parts, head_parts
+from wdsvid.stages.people import SKIP_REMEDY, followed_parts, head_parts
 from wdsvid.stages.randomness import rng
 
 Indices = NDArray[np.int64]
@@ -37,6 +37,8 @@ class PickReferences(Stage):
     outside_clip: bool = False
     control_first: bool = True
     output: str = "reference_indices"
+    # Whether a stage that cannot be steered chose the clip. See `workable.steered`.
+    _may_leave_clip: bool = field(default=False, init=False, repr=False, compare=False)
 
     _phase = "lazy"
 
@@ -69,7 +71,7 @@ class PickReferences(Stage):
             raise Error(
                 f"person {sample['track'].id} has no frame in the clip with "
                 f"{' and '.join(followed_parts(sample))} valid and a box, so there is no reference "
-                'frame. Use outside_clip=True, or on_error="skip" in the Loader.'
+                f"frame. {SKIP_REMEDY}"
             )
         picks = self._control_frame(sample)
         for pool in pools:
@@ -85,11 +87,9 @@ class PickReferences(Stage):
     def _pools(self, sample: Sample) -> list[Indices]:
         """The candidates, in groups. A group is used only when those before it have run out."""
         clip = sample["video"].frame_indices
-        valid = (part.valid_frames for part in followed_parts(sample).values())
-        frames = reduce(partial(np.intersect1d, assume_unique=True), valid)
-        if not self.outside_clip:
-            frames = frames[np.isin(frames, clip)]
-        frames = frames[~np.isnan(reference_boxes(sample, frames)[:, 0])]
+        frames = reference_frames(sample, None if self.outside_clip else clip)
+        if self._may_leave_clip and not len(frames):
+            frames = reference_frames(sample, None)
         inside, beyond = np.isin(frames, clip), (frames < clip.min()) | (frames > clip.max())
         return [frames[beyond], frames[~beyond & ~inside], frames[inside]]
 
@@ -103,6 +103,15 @@ class PickReferences(Stage):
 def _best_tier(allowed: NDArray[np.bool_], confidences: NDArray[np.float64]) -> NDArray[np.bool_]:
     tiers = (allowed & (confidences > threshold) for threshold in _TIERS)
     return next((tier for tier in tiers if tier.any()), allowed)
+
+
+def reference_frames(sample: Sample, among: Indices | None) -> Indices:
+    """The frames in which all the followed parts are valid, and the head or face has a box."""
+    valid = (part.valid_frames for part in followed_parts(sample).values())
+    frames = reduce(partial(np.intersect1d, assume_unique=True), valid)
+    if among is not None:
+        frames = frames[np.isin(frames, among)]
+    return np.asarray(frames[~np.isnan(reference_boxes(sample, frames)[:, 0])])
 
 
 def reference_boxes(sample: Sample, frames: Indices) -> NDArray[np.float64]:

@@ -25,7 +25,7 @@ from wdsvid.stages.base import Stage, describe
 from wdsvid.stages.clips import join_clips, stack_clips
 from wdsvid.stages.decoded_geometry import apply_geometry, geometry_of
 from wdsvid.stages.randomness import rng
-from wdsvid.stages.subject import follow, subject_boxes
+from wdsvid.stages.subject import follow, loses, subject_boxes
 
 Crop = Literal["center", "random", "subject"]
 
@@ -51,7 +51,7 @@ class _GeometryStage(Stage):
             stack_clips(sample)
 
     def _cut(
-        self, geometry: Geometry, sample: Sample, width: int, height: int, crop: Crop
+        self, geometry: Geometry, sample: Sample, width: int, height: int, crop: Crop | None
     ) -> Geometry:
         spare_x, spare_y = geometry.width - width, geometry.height - height
         if spare_x < 0 or spare_y < 0:
@@ -63,10 +63,12 @@ class _GeometryStage(Stage):
             left, top = rng(sample, self._name).integers([spare_x + 1, spare_y + 1])
             return geometry.window(left, top, width, height)
         boxes = subject_boxes(sample)
-        if crop == "subject" and boxes is not None:
-            return geometry.window(*follow(boxes, geometry, width, height), width, height)
         cut = geometry.window(round(spare_x / 2), round(spare_y / 2), width, height)
-        if boxes is not None:
+        if boxes is None or not (spare_x or spare_y):
+            return cut
+        if crop == "subject" or (crop is None and loses(boxes, geometry, cut)):
+            return geometry.window(*follow(boxes, geometry, width, height), width, height)
+        if crop == "center":
             before, after = (
                 np.count_nonzero(has_area(g.map_boxes(boxes))) for g in (geometry, cut)
             )
@@ -83,20 +85,23 @@ class _GeometryStage(Stage):
 class Resize(_GeometryStage):
     """Scale to `height` by `width`, or so that the shorter side is `short_side`, or drawn from it.
 
-    "cover" fills the frame and cuts off the excess, where `crop` says. "letterbox" fits the
-    picture inside the frame and pads it with zeros. "stretch" changes its proportions.
+    "cover" fills the frame and cuts off the excess, where `crop` says: by default in the
+    centre, unless that would lose the chosen person. "letterbox" fits the picture inside the frame
+    and pads it with zeros. "stretch" changes its proportions.
     """
 
     height: int | None = None
     width: int | None = None
     _: KW_ONLY
     fit: Literal["cover", "letterbox", "stretch"] = "cover"
-    crop: Crop = "center"
+    crop: Crop | None = None
     short_side: int | tuple[int, int] | None = None
 
     def __post_init__(self) -> None:
         check_choice("fit", self.fit, ("cover", "letterbox", "stretch"))
-        check_choice("crop", self.crop, ("center", "random", "subject"))
+        check_choice(
+            "crop", "center" if self.crop is None else self.crop, ("center", "random", "subject")
+        )
         if self.short_side is None:
             given = {"height": self.height, "width": self.width}
             if None in given.values() and self.fit != "stretch":
@@ -112,7 +117,7 @@ class Resize(_GeometryStage):
             check_integer("the largest short_side", self.short_side[1], self.short_side[0])
         else:
             check_integer("short_side", self.short_side)
-        if self.crop != "center" and (self.fit != "cover" or self.short_side):
+        if self.crop not in (None, "center") and (self.fit != "cover" or self.short_side):
             raise UsageError('Resize crops only with fit="cover" and a height and width.')
 
     def _needs(self, decoded: bool) -> Mapping[str, str]:

@@ -1,7 +1,8 @@
 """Choosing the person whom the later stages follow."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,8 @@ SKIP_REMEDY = (
     "A Loader leaves such videos out; under stock webdataset, pass "
     "handler=webdataset.warn_and_continue to .map()."
 )
+Value = TypeVar("Value")
+
 _USUAL_ORDER = ("face", "head", "person")
 
 
@@ -32,6 +35,10 @@ class PickTrack(Stage):
     _: KW_ONLY
     single: bool = False
     masks: bool = False
+    # Whether the later stages can work with the sample's person. See `workable.steered`.
+    _suits: Callable[[Sample], bool] | None = field(
+        default=None, init=False, repr=False, compare=False
+    )
 
     _phase = "lazy"
 
@@ -62,14 +69,24 @@ class PickTrack(Stage):
             raise Error(f"it has no person{wanted}. {SKIP_REMEDY}")
         frames = sample["video"].frame_indices
         in_clip = [one for one in people if np.isin(valid_in_any(self._of(one)), frames).any()]
-        people = sorted(in_clip or people, key=lambda track: track.id)
-        sample["track"] = track = people[rng(sample, "PickTrack").integers(len(people))]
-        sample[PARTS] = tuple(self._of(track))
+        everyone = sorted(people, key=lambda track: track.id)
+        people = sorted(in_clip, key=lambda track: track.id) or everyone
+        generator, suits = rng(sample, "PickTrack"), self._suits
+        sample |= self._following(people[generator.integers(len(people))])
+        if suits and len(everyone) > 1 and not suits(sample):
+            others = [one for one in map(self._following, everyone) if suits(sample | one)]
+            sample |= others[generator.integers(len(others))] if others else {}
+
+    def _following(self, track: Track) -> Sample:
+        return {"track": track, PARTS: tuple(self._of(track))}
 
     def _of(self, track: Track) -> dict[str, Part]:
-        valid = Presence.of(track).valid
-        usual = [name for name in dict.fromkeys([*_USUAL_ORDER, *track]) if name in valid]
-        return {name: track[name] for name in self.parts or usual}
+        return {name: track[name] for name in self._names(track, Presence.of(track))}
+
+    def _names(self, parts: Iterable[str], presence: Presence) -> Sequence[str]:
+        """Those of a person's `parts` that are followed."""
+        usual = dict.fromkeys([*_USUAL_ORDER, *parts])
+        return self.parts or [name for name in usual if name in presence.valid]
 
 
 def followed_parts(sample: Sample) -> dict[str, Part]:
@@ -79,8 +96,11 @@ def followed_parts(sample: Sample) -> dict[str, Part]:
 
 
 def head_parts(sample: Sample) -> dict[str, Part]:
-    """The followed parts that locate the person best: head, then face; failing those, all."""
-    parts = followed_parts(sample)
+    return locating(followed_parts(sample))
+
+
+def locating(parts: dict[str, Value]) -> dict[str, Value]:
+    """The parts that locate a person best: head, then face; failing those, all."""
     return {name: parts[name] for name in ("head", "face") if name in parts} or parts
 
 

@@ -1,23 +1,28 @@
 """Choosing a clip's frames."""
 
-from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, field
 from math import ceil, floor
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from wdsvid.annotations.coverage import Runs, frame_count, longest_segment, nth_frame
+from wdsvid.annotations.tracks import consecutive_runs
 from wdsvid.errors import Error, UsageError, check_choice, check_integer, check_pair
 from wdsvid.media.video import Video
 from wdsvid.shards.sample import Sample
 from wdsvid.stages.base import Stage
-from wdsvid.stages.batches import CLIPS
+from wdsvid.stages.batches import CLIP_RATE, CLIPS
 from wdsvid.stages.clips import AFTER_SAMPLING
 from wdsvid.stages.people import SKIP_REMEDY, followed_parts, valid_in_any
 from wdsvid.stages.randomness import rng
 
 Indices = NDArray[np.int64]
+Times = NDArray[np.float64]
+
+_STARTS_AT_ONCE = 4096
 
 
 @dataclass(frozen=True)
@@ -35,12 +40,16 @@ class SampleClip(Stage):
     fps: float | None = None
     start: Literal["random", "first", "center", "spread"] = "random"
     clips: int | None = None
-    short: Literal["narrow", "repeat", "loop", "hold", "drop"] = "narrow"
+    short: Literal["narrow", "repeat", "loop", "hold", "drop"] = "drop"
     within: Literal["valid", "anywhere"] | None = None
     max_gap: int = 6
     skip_frames: tuple[int, int] = (0, 0)
     keep_fraction: tuple[float, float] = (0.0, 1.0)
     min_frames: int = 1
+    # Which of some frames would serve as a reference. See `workable.steered`.
+    _references: Callable[[Sample, Indices], Indices] | None = field(
+        default=None, init=False, repr=False, compare=False
+    )
 
     _phase = "lazy"
 
@@ -111,79 +120,111 @@ class SampleClip(Stage):
                 f"the clip needs a video of {self._shortest_video} frames, but it has "
                 f"{len(video)}. {SKIP_REMEDY}"
             )
-        entries = np.arange(len(video))
+        runs = [(0, len(video))]
         if "track" in sample and self.within != "anywhere":
             valid = np.isin(video.frame_indices, valid_in_any(followed_parts(sample)))
-            entries = longest_segment(entries[valid], self.max_gap)
-        entries = self._trimmed(entries)
-        stretch = video[int(entries[0]) : int(entries[-1]) + 1]
-        generator = rng(sample, "SampleClip")
-        choose = self._by_time if self.fps else self._by_stride
-        clips = [choose(stretch, clip, generator) for clip in range(self.clips or 1)]
-        sample["video"] = stretch[np.concatenate(clips)]
+            runs = longest_segment(consecutive_runs(np.flatnonzero(valid)), self.max_gap)
+        if not (room := self._room(runs)):
+            raise Error(
+                f"skipping leaves none of the {frame_count(runs)} frames that the clip could come "
+                f"from. {SKIP_REMEDY}"
+            )
+        stretch = video[room.start : room.stop]
+        clips = _Clips(self, len(stretch), stretch.times if self.fps else None, stretch.fps)
+        if not clips.starts and self.short == "drop":
+            raise Error(
+                f"the clip does not fit in the {len(stretch)} frames that it could come from. "
+                f"{SKIP_REMEDY} `short` has other policies."
+            )
+        generator, numbers = rng(sample, "SampleClip"), stretch.frame_indices
+        firsts = self._firsts(clips.starts, generator)
+        positions = clips.at(firsts)
+        if self._references and not len(self._references(sample, numbers[positions])):
+            showing = clips.showing(np.isin(numbers, self._references(sample, numbers)))
+            if len(showing) and self.start == "random":
+                firsts[0] = generator.choice(showing)
+                positions = clips.at(firsts)
+        sample["video"] = stretch[positions]
+        if self.fps and clips.starts:
+            sample[CLIP_RATE] = self.fps, numbers[positions]
+        else:
+            sample.pop(CLIP_RATE, None)
         if self.clips:
             sample[CLIPS] = self.clips
 
-    def _trimmed(self, entries: Indices) -> Indices:
-        count = len(entries)
+    def _room(self, runs: Runs) -> range:
+        """From the first frame that skipping leaves of `runs` through the last."""
+        count = frame_count(runs)
         low = floor(count * self.keep_fraction[0]) + self.skip_frames[0]
         high = floor(count * self.keep_fraction[1]) - self.skip_frames[1]
-        if low >= high:
-            raise Error(
-                f"skipping leaves none of the {count} frames that the clip could come from. "
-                'Skip fewer frames, or use on_error="skip" in the Loader.'
-            )
-        return entries[low:high]
+        return (
+            range(nth_frame(runs, low), nth_frame(runs, high - 1) + 1) if low < high else range(0)
+        )
 
-    def _first(self, latest: int, clip: int, generator: np.random.Generator) -> int:
+    def _can_draw(
+        self, length: int, times: Times | None, fps: float, wanted: NDArray[np.bool_]
+    ) -> bool:
+        """Whether some draw from a stretch of `length` frames has one of the `wanted`."""
+        clips = _Clips(self, length, times, fps)
+        if not clips.starts and self.short == "drop":
+            return False
         if self.start == "random":
-            return int(generator.integers(latest + 1))
-        if self.start == "first":
-            return 0
-        gaps = (self.clips or 1) - 1
-        return clip * latest // gaps if gaps else latest // 2
+            return bool(len(clips.showing(wanted)))
+        return bool(wanted[clips.at(self._firsts(clips.starts, None))].any())
 
-    def _by_stride(self, stretch: Video, clip: int, generator: np.random.Generator) -> Indices:
-        steps = np.arange(self.num_frames) * (self.stride or 1)
-        if len(stretch) >= self._span:
-            return self._first(len(stretch) - self._span, clip, generator) + steps
-        if self.short == "loop":
-            return steps % len(stretch)
-        if self.short == "hold":
-            return np.minimum(steps, len(stretch) - 1)
-        return self._squeezed(len(stretch))
+    def _firsts(self, starts: int, generator: np.random.Generator | None) -> Indices:
+        latest, count = max(0, starts - 1), self.clips or 1
+        if self.start == "random" and generator and starts:
+            return np.array([generator.integers(starts) for _ in range(count)])
+        if self.start in ("random", "first"):
+            return np.zeros(count, np.int64)
+        return np.arange(count) * latest // (count - 1) if count > 1 else np.array([latest // 2])
 
-    def _by_time(self, stretch: Video, clip: int, generator: np.random.Generator) -> Indices:
-        times = stretch.times
+
+class _Clips:
+    """The clips that a stretch of frames has room for. With no `starts`, `short` makes one."""
+
+    def __init__(self, stage: SampleClip, length: int, times: Times | None, fps: float) -> None:
+        self._stage, self._length, self._times = stage, length, times
+        if times is None:
+            self.starts = max(0, length - stage._span + 1)
+            return
         gaps = np.diff(times)
         if (gaps < 0).any():
             raise UsageError("SampleClip(fps=...) needs frames that are in order. Put it earlier.")
-        period = float(np.median(gaps)) if gaps.any() else 1 / stretch.fps
-        slack = 0.499 * period  # The nearest frame, but one that is shown for long is kept.
-        wanted = np.arange(self.num_frames) / (self.fps or 1)
-        starts = int(np.searchsorted(times, times[-1] - self._seconds + slack, "right"))
-        if starts:
-            wanted += times[self._first(starts - 1, clip, generator)]
-        elif self.short == "loop":
-            wanted = (wanted + slack) % (times[-1] + period) - slack
-        elif self.short != "hold":
-            return self._squeezed(len(stretch))
-        return np.maximum(np.searchsorted(times, wanted + slack, "right") - 1, 0)
+        self._period = float(np.median(gaps)) if gaps.any() else 1 / fps
+        self._slack = 0.499 * self._period  # The nearest frame, but one shown for long is kept.
+        self.starts = int(np.searchsorted(times, times[-1] - stage._seconds + self._slack, "right"))
 
-    def _squeezed(self, available: int) -> Indices:
-        """Spread the clip over all there is."""
-        count = self.num_frames
-        if self.short == "drop":
-            raise Error(
-                f"the clip does not fit in the {available} frames that it could come from. "
-                'Choose another policy than short="drop".'
+    def at(self, firsts: Indices) -> Indices:
+        """The positions of the clips that begin there, end to end."""
+        stage, times = self._stage, self._times
+        if not self.starts and stage.short not in ("loop", "hold"):
+            return np.tile(self._squeezed(), len(firsts))
+        if times is None:
+            steps = (firsts[:, None] + np.arange(stage.num_frames) * (stage.stride or 1)).ravel()
+            return (
+                steps % self._length
+                if stage.short == "loop"
+                else np.minimum(steps, self._length - 1)
             )
+        wanted = (np.arange(stage.num_frames) / (stage.fps or 1) + times[firsts, None]).ravel()
+        if not self.starts and stage.short == "loop":
+            wanted = (wanted + self._slack) % (times[-1] + self._period) - self._slack
+        return np.maximum(np.searchsorted(times, wanted + self._slack, "right") - 1, 0)
+
+    def showing(self, wanted: NDArray[np.bool_]) -> Indices:
+        """The starts whose clips have one of the `wanted` positions."""
+        starts = np.arange(max(1, self.starts))
+        pieces = np.split(starts, range(_STARTS_AT_ONCE, len(starts), _STARTS_AT_ONCE))
+        return np.concatenate(
+            [one[wanted[self.at(one)].reshape(len(one), -1).any(axis=1)] for one in pieces]
+        )
+
+    def _squeezed(self) -> Indices:
+        """Spread the clip over all there is."""
+        count, available = self._stage.num_frames, self._length
         if available > count:
             return np.arange(count) * (available - 1) // max(1, count - 1)
         frames = np.arange(available)
         return np.repeat(frames, count // available + (frames < count % available))
-
-
-def longest_segment(frames: Indices, max_gap: int) -> Indices:
-    """Split where neighbours differ by more than `max_gap`; take the earliest of the fullest."""
-    return max(np.split(frames, np.flatnonzero(np.diff(frames) > max_gap) + 1), key=len)

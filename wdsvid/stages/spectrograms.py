@@ -1,7 +1,7 @@
 """Spectrograms of decoded sound, through librosa."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from wdsvid.errors import UsageError, check_integer, require
 from wdsvid.shards.sample import Sample
+from wdsvid.stages.audio import MARGIN
 from wdsvid.stages.base import Stage
-from wdsvid.stages.batches import CLIPS
+from wdsvid.stages.batches import CLIPS, SOUND_AROUND
 from wdsvid.stages.tensors import each_tensor
 
 
@@ -31,7 +32,9 @@ class _Spectrogram(Stage):
         return keys | {self._key}
 
 
-def _magnitudes(sound: NDArray[Any], size: int, window: int, hop: int) -> NDArray[np.float32]:
+def _magnitudes(
+    sound: NDArray[Any], size: int, window: int, hop: int, center: bool = True
+) -> NDArray[np.float32]:
     if not (hop >= 1 and 1 <= window <= size):
         raise UsageError(
             f"a window of {window} samples, {hop} apart, does not suit an FFT of {size}. Choose "
@@ -39,7 +42,7 @@ def _magnitudes(sound: NDArray[Any], size: int, window: int, hop: int) -> NDArra
         )
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # Of short signals.
         spectrum = require("librosa", "audio").stft(
-            sound, n_fft=size, win_length=window, hop_length=hop, pad_mode="constant"
+            sound, n_fft=size, win_length=window, hop_length=hop, pad_mode="constant", center=center
         )
     return np.ascontiguousarray(np.abs(spectrum), np.float32)
 
@@ -70,7 +73,9 @@ class LogSpectrogram(_Spectrogram):
 class MelSpectrogram(_Spectrogram):
     """Add `mel`, as (channels, mels, columns). The defaults are Wav2Lip's, for sound at 16 kHz.
 
-    With `normalize`, levels from -80 to 20 dB become -4 to 4; otherwise they are decibels.
+    With `normalize`, levels from -80 to 20 dB become -4 to 4; otherwise they are decibels. There
+    is a column for each `hop` samples, and those at the ends hear the real sound around the clip.
+    Without `context` they hear silence, and one more column is centred on the clip's very end.
     """
 
     mels: int = 80
@@ -80,6 +85,7 @@ class MelSpectrogram(_Spectrogram):
     highest_hz: float = 7600
     preemphasis: float = 0.97
     normalize: bool = True
+    context: bool = True
 
     _key = "mel"
 
@@ -87,6 +93,8 @@ class MelSpectrogram(_Spectrogram):
         super().__post_init__()
         for name in ("mels", "fft_size", "hop"):
             check_integer(name, getattr(self, name))
+        if self.context and self.fft_size > 2 * (MARGIN - 1):
+            raise UsageError(f"an fft_size above {2 * (MARGIN - 1)} needs context=False.")
 
     def _apply(self, sample: Sample) -> None:
         rate = int(sample["sample_rate"])
@@ -97,10 +105,20 @@ class MelSpectrogram(_Spectrogram):
             )
         filters = _filters(rate, self.fft_size, self.mels, self.lowest_hz, self.highest_hz)
 
+        around = sample.get(SOUND_AROUND)
+        rows = around.cpu().transpose(1, 2).flatten(0, 1).numpy() if torch.is_tensor(around) else ()
+        margins = iter(rows)  # For each channel of each clip, in the order that they come.
+
         def transform(sound: torch.Tensor) -> torch.Tensor:
-            samples = sound.cpu().numpy().copy()
+            samples = sound.cpu().numpy()
+            samples = _in_context(samples, margins) if self.context else samples.copy()
             samples[..., 1:] -= self.preemphasis * samples[..., :-1]
-            magnitudes = _magnitudes(samples, self.fft_size, self.fft_size, self.hop)
+            if self.context:
+                first, columns = MARGIN - self.fft_size // 2, -(-sound.shape[-1] // self.hop)
+                samples = samples[..., first : first + (columns - 1) * self.hop + self.fft_size]
+            magnitudes = _magnitudes(
+                samples, self.fft_size, self.fft_size, self.hop, not self.context
+            )
             # In torch, whose threads a loader limits.
             levels = 20 * (filters @ torch.from_numpy(magnitudes)).clamp(min=1e-5).log10()
             levels = ((levels + 80) * 0.08 - 4).clamp(-4, 4) if self.normalize else levels
@@ -109,6 +127,16 @@ class MelSpectrogram(_Spectrogram):
         sample[self._key] = each_tensor(
             transform, _joined(sample["audio"], bool(sample.get(CLIPS)))
         )
+
+
+def _in_context(sound: NDArray[Any], margins: Iterator[Any]) -> NDArray[Any]:
+    """Put around each row the margins that it joins. One that a stage has changed joins none."""
+    padded = np.pad(sound, [(0, 0)] * (sound.ndim - 1) + [(MARGIN, MARGIN)])
+    for row in padded.reshape(-1, padded.shape[-1]):
+        before, after = next(margins, [[np.nan]] * 2)
+        if (before[-1], after[0]) == (row[MARGIN], row[-MARGIN - 1]):
+            row[:MARGIN], row[-MARGIN:] = before[:-1], after[1:]
+    return padded
 
 
 def _joined(audio: Any, has_clips: bool) -> Any:

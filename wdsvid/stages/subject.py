@@ -25,13 +25,23 @@ def subject_boxes(sample: Sample) -> Floats | None:
     each = []
     for part in head_parts(sample).values():
         boxes = part.boxes(frames)
-        if not part.has_boxes:
-            for position, mask in enumerate(stored_masks(part, frames)):
-                if mask:
-                    left, top, width, height, _ = mask
-                    boxes[position] = left, top, left + width, top + height
+        unboxed = np.flatnonzero(np.isnan(boxes[:, 0]))
+        masks = stored_masks(part, frames[unboxed]) if len(unboxed) else []
+        for position, mask in zip(unboxed, masks, strict=True):
+            if mask:
+                left, top, width, height, _ = mask
+                boxes[position] = left, top, left + width, top + height
         each.append(boxes)
     return np.concatenate([np.fmin.reduce(each)[:, :2], np.fmax.reduce(each)[:, 2:]], axis=1)
+
+
+def loses(boxes: Floats, before: Geometry, after: Geometry) -> bool:
+    """Whether, in any frame, a crop cuts away more than half of what was seen of the person."""
+    seen, kept = (
+        np.prod(mapped[:, 2:] - mapped[:, :2], axis=1)
+        for mapped in (before.map_boxes(boxes), after.map_boxes(boxes))
+    )
+    return bool((2 * kept < seen).any())
 
 
 def follow(

@@ -44,9 +44,15 @@ class DiskCache:
         return b"".join(pieces)[start % PAGE :][: stop - start]
 
     def forget(self, content: str, start: int, stop: int | None) -> None:
-        for page in ["whole"] if stop is None else _page_numbers(start, stop):
+        """With no `stop`, all of it."""
+        if stop is None:
+            pattern = self._path(content, "*")
+            paths = list(pattern.parent.glob(pattern.name))
+        else:
+            paths = [self._path(content, page) for page in _page_numbers(start, stop)]
+        for path in paths:
             with suppress(OSError):
-                self._path(content, page).unlink()
+                path.unlink()
 
     def _path(self, content: str, page: object) -> Path:
         name = hashlib.sha256(content.encode()).hexdigest()[:32]  # A manifest's text is no path.

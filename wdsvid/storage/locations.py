@@ -22,6 +22,15 @@ def is_url(location: str) -> bool:
     return "://" in location
 
 
+def is_http(location: str) -> bool:
+    return location.startswith(("http://", "https://"))
+
+
+def is_chained(url: str) -> bool:
+    """Whether fsspec is to open it through another file system. Any other "::" is in a name."""
+    return bool(re.search(r"^\w+::|::\w+://", url))
+
+
 def absolute(location: str) -> str:
     """Return a form of `location` that still holds after the working directory changes."""
     return location.rstrip("/") if is_url(location) else str(Path(location).expanduser().absolute())

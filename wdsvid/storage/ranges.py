@@ -89,11 +89,12 @@ class File:
         if (data := self._in_hand(start, stop)) is not None:
             return data
         began = time.perf_counter()
-        data = self.store.read(self.location, start, stop, self.content)
+        data = self.store.read(self.location, start, stop, self.content, needed=stop)
         self.seconds += time.perf_counter() - began
         self.bytes_read += len(data)
         self.reads += 1
         if len(data) != stop - start:
+            self.forget(start, stop)
             raise Error(
                 f"the file ends before byte {stop}, so it was cut short. Copy or download it again."
             )
@@ -103,6 +104,12 @@ class File:
         fits = sum(len(data) for _, data in self._held) + stop - start <= _MOST_HELD
         if fits and self._in_hand(start, stop) is None:
             self._held.append((start, self.read(start, stop)))
+
+    def forget(self, start: int, stop: int) -> None:
+        """Drop bytes that proved wrong, so that they come from the source the next time."""
+        self._held.clear()
+        if self.content:
+            self.store.forget(self.content, start, stop)
 
     def _in_hand(self, start: int, stop: int) -> bytes | None:
         for first, data in self._held:
@@ -126,6 +133,12 @@ class FileBytes:
     def prefetch(self, start: int, stop: int) -> None:
         _check_range(start, stop, self.size)
         self.file.prefetch(self.offset + start, self.offset + stop)
+
+
+def distrust(data: Bytes, start: int, stop: int) -> None:
+    """Call this where a checksum fails, or a cache would keep the damage after its repair."""
+    if isinstance(data, FileBytes):
+        data.file.forget(data.offset + start, data.offset + stop)
 
 
 def local_bytes(path: str) -> FileBytes:
@@ -171,6 +184,14 @@ class _Reader(io.RawIOBase):
         start = min(self._position, self._data.size)
         self._position = self._data.size if size < 0 else min(start + size, self._data.size)
         return self._data.read(start, self._position)
+
+    def readinto(self, buffer: Any, /) -> int:
+        data = self.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def readall(self) -> bytes:
+        return self.read()
 
 
 def as_file(data: Bytes) -> BinaryIO:

@@ -1,155 +1,124 @@
-"""Ranged reads through fsspec, with time-outs, and retries that continue at the byte reached."""
+"""Single requests through fsspec, in which a name is never a pattern. `Store` repeats them."""
 
-import asyncio
-import logging
-import random
-import re
-import warnings
+import os
+import threading
+from collections import defaultdict
 from collections.abc import Mapping
-from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
+from fsspec import get_filesystem_class
 from fsspec.core import url_to_fs
+from fsspec.utils import tokenize
 
-from wdsvid.errors import MissingFileError, UnavailableError, UsageError
+from wdsvid.errors import UsageError
+from wdsvid.storage import http
 from wdsvid.storage.forking import guard_forks
-from wdsvid.storage.store import interest
-
-_log = logging.getLogger("wdsvid")
+from wdsvid.storage.locations import is_chained, is_http
 
 _EXTRAS = {"s3": "s3", "s3a": "s3", "http": "http", "https": "http"}
 _PIECE = 2 << 20  # Where a failed request yields nothing, this is the most that is fetched again.
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 20
-_jitter = random.SystemRandom()  # So that ranks do not all come back at the same moment.
+
+_hubs: dict[str, Any] = {}  # By their options.
+_hub_locks: defaultdict[int, threading.Lock] = defaultdict(threading.Lock)  # By process.
 
 guard_forks()
 
 
-def read_url(
-    url: str, start: int, stop: int | None, options: Mapping[str, Any], timeout: float, retries: int
-) -> bytes:
-    filesystem, path = open_filesystem(url, options)
-    fetch = _fetch_http if url.startswith(("http://", "https://")) else _fetch_pieces
-    received, failures = bytearray(), 0
-    while stop is None or start + len(received) < stop:
-        reached = len(received)
+class Remote:
+    """A file or folder at a URL."""
+
+    def __init__(self, url: str, options: Mapping[str, Any], timeout: float) -> None:
+        self._url, self._timeout = url, timeout
         try:
-            fetch(filesystem, path, start + reached, stop, timeout, received)
-            break
-        except FileNotFoundError as error:
-            raise MissingFileError(f"{url} does not exist. Check the address.") from error
-        except Exception as error:  # Each of fsspec's back ends has exceptions of its own.
-            cause = f"{type(error).__name__}: {error}".removesuffix(": ")
-            if _is_final(error):
-                remedy = "Check the address, and the credentials in storage_options."
-                raise UnavailableError(f"cannot read {url} ({cause}). {remedy}") from error
-            failures = 0 if len(received) > reached else failures + 1
-            if failures > retries:
-                raise UnavailableError(
-                    f"cannot read {url} after {failures} tries ({cause}). Check the server, or "
-                    "raise the dataset's `timeout` or `retries`."
-                ) from error
-            _log.info("retrying %s at byte %d (%s)", url, start + len(received), cause)
-            if failures:
-                pause = min(_FIRST_PAUSE * 2 ** min(failures - 1, 16), _LONGEST_PAUSE)
-                if interest.lost.wait(pause * _jitter.uniform(0.5, 1)):
-                    raise UnavailableError(f"{url} is no longer wanted.") from error
-    return bytes(received)
+            self.filesystem, self.path = _open(url, options)
+        except ImportError as error:
+            extra = _EXTRAS.get(url.partition("://")[0])
+            remedy = f"Install wdsvid with its `{extra}` extra." if extra else error
+            raise UsageError(f"cannot open {url}: a package is missing. {remedy}") from error
+        except (TypeError, ValueError) as error:
+            raise UsageError(
+                f"cannot open {url} ({error}). Check the address and options."
+            ) from error
+        self._is_async = getattr(self.filesystem, "async_impl", False)
+        self._limit = {"timeout": timeout} if self._is_async else {}  # The others keep their own.
+        self._unsure_end: int | None = None
 
-
-def open_filesystem(url: str, options: Mapping[str, Any]) -> tuple[Any, str]:
-    """fsspec keeps one instance for each process, which is what makes this safe across a fork."""
-    try:
-        filesystem, path = url_to_fs(url, **options)
-    except ImportError as error:
-        extra = _EXTRAS.get(url.partition("://")[0])
-        remedy = f"Install wdsvid with its `{extra}` extra." if extra else error
-        raise UsageError(f"cannot open {url}: a package is missing. {remedy}") from error
-    except (TypeError, ValueError) as error:
-        raise UsageError(f"cannot open {url} ({error}). Check the address and options.") from error
-    return filesystem, path
-
-
-def _is_final(error: Exception) -> bool:
-    """Whether trying again is pointless."""
-    status = getattr(error, "status", None)
-    if isinstance(status, int):
-        return 400 <= status < 500 and status not in (408, 429)
-    is_mistake = isinstance(error, PermissionError | IsADirectoryError | TypeError | ValueError)
-    return is_mistake or "Credentials" in type(error).__name__
-
-
-def _fetch_pieces(
-    filesystem: Any, path: str, start: int, stop: int | None, timeout: float, received: bytearray
-) -> None:
-    if getattr(filesystem, "async_impl", False):
-        cat = partial(filesystem.cat_file, path, timeout=timeout)
-    else:  # These keep their own time-outs, and by default read megabytes ahead.
-        cat = partial(filesystem.cat_file, path, cache_type="none")
-    if stop is None:
-        received += cat(start=start or None)
-        return
-    for first in range(start, stop, _PIECE):
-        last = min(first + _PIECE, stop)
-        piece = cat(start=first, end=last)  # By keyword: s3fs's second argument is a version.
-        if len(piece) > last - first:  # The range was ignored, and this is the whole file.
-            received += piece[first:stop]
+    def fetch(self, start: int, stop: int | None, needed: int, received: bytearray) -> None:
+        """Add to `received`, which begins at `start`. The file should reach byte `needed`."""
+        start += len(received)
+        if start == stop:
             return
-        received += piece
-        if len(piece) < last - first:
+        if not is_http(self._url):
+            return self._fetch_pieces(start, stop, received)
+        try:
+            http.fetch(self.filesystem, self.path, start, stop, self._timeout, received)
+        except http.UnsureEnd as end:
+            # A file ends at the same byte every time.
+            before, self._unsure_end = self._unsure_end, end.position
+            if end.position < needed or end.position != before:
+                raise
+
+    def info(self) -> dict[str, Any]:
+        if is_http(self._url):
+            return http.info(self.filesystem, self.path, self._timeout)
+        return dict(self.filesystem.info(self.path, **self._limit))
+
+    def entries(self) -> list[tuple[str, bool]]:
+        """Each name in the folder, and whether that is a folder."""
+        return [
+            (info["name"].rstrip("/").rpartition("/")[2], info["type"] == "directory")
+            for info in self.filesystem.ls(self.path, detail=True)
+            if info["name"].rstrip("/") != self.path.rstrip("/")
+        ]
+
+    def _fetch_pieces(self, start: int, stop: int | None, received: bytearray) -> None:
+        if self._url.startswith("hf://"):
+            with _hub_locks[os.getpid()]:  # One thread lists the folder, and the rest use that.
+                self.info()
+        # Back ends that are not asynchronous read megabytes ahead by default.
+        options: dict[str, Any] = self._limit if self._is_async else {"cache_type": "none"}
+        cat = partial(self.filesystem.cat_file, self.path, **options)
+        if stop is None:
+            received += cat(start=start or None)
             return
-
-
-def _fetch_http(
-    filesystem: Any, url: str, start: int, stop: int | None, timeout: float, received: bytearray
-) -> None:
-    """fsspec's own read cannot say how far it got, or whether the server honoured the range."""
-
-    async def stream() -> None:
-        options = {"read_bufsize": _PIECE, **filesystem.kwargs}
-        headers = {**options.pop("headers", {}), "Accept-Encoding": "identity"}
-        if start or stop is not None:
-            headers["Range"] = f"bytes={start}-{'' if stop is None else stop - 1}"
-        session = await filesystem.set_session()
-        request = session.get(filesystem.encode_url(url), headers=headers, **options)
-        async with asyncio.timeout(timeout) as silence, request as response:
-            if response.status == 416:  # The file ends before the range begins.
+        for first in range(start, stop, _PIECE):
+            last = min(first + _PIECE, stop)
+            piece = cat(start=first, end=last)  # By keyword: s3fs's second argument is a version.
+            if len(piece) > last - first:  # The range was ignored, and this is the whole file.
+                received += piece[first:stop]
                 return
-            if response.status == 404:
-                raise FileNotFoundError(url)
-            response.raise_for_status()
-            position = _first_byte(response, start)
-            while chunk := await response.content.readany():
-                end = None if stop is None else stop - position
-                received.extend(chunk[max(0, start - position) : end])
-                position += len(chunk)
-                if stop is not None and position >= stop:
-                    return
-                silence.reschedule(filesystem.loop.time() + timeout)
-            if position < _file_size(response):  # It hung up quietly, or limits what it sends.
-                raise ConnectionError("the response ended early")
-
-    asyncio.run_coroutine_threadsafe(stream(), filesystem.loop).result()
+            received += piece
+            if len(piece) < last - first:
+                return
 
 
-def _file_size(response: Any) -> int:
-    """As far as the response tells."""
-    numbers = re.findall(r"\d+", response.headers.get("Content-Range", ""))
-    return int(numbers[-1]) + (len(numbers) == 2) if numbers else 0
+def _open(url: str, options: Mapping[str, Any]) -> tuple[Any, str]:
+    """fsspec keeps one instance for each process, which is what makes this safe across a fork."""
+    if is_chained(url):
+        filesystem, path = url_to_fs(url, **options)
+        return filesystem, path
+    protocol = url.partition("://")[0]
+    kind = get_filesystem_class(protocol)  # url_to_fs would cut the name at any "::".
+    if protocol in ("s3", "s3a"):
+        filesystem = _with_literal_keys(kind)(**options)
+    elif protocol == "hf":  # fsspec would make one for each thread, and each lists the repository.
+        if (token := tokenize(options)) not in _hubs:
+            _hubs.setdefault(token, kind(**options))
+        filesystem = _hubs[token]
+    else:
+        filesystem = kind(**{**kind._get_kwargs_from_urls(url), **options})
+    return filesystem, kind._strip_protocol(url)
 
 
-def _first_byte(response: Any, wanted: int) -> int:
-    if response.status != 206:
-        if wanted:
-            warnings.warn(
-                f"{response.url.host} ignores Range requests, so every read starts at the "
-                "beginning of a shard. Use a server that supports them, or smaller shards.",
-                stacklevel=1,
-            )
-        return 0
-    with suppress(LookupError, ValueError):
-        first = int(response.headers["Content-Range"].split()[1].partition("-")[0])
-        if first <= wanted:
-            return first
-    raise ValueError("the server sent another range than the one asked for")
+@cache
+def _with_literal_keys(s3: Any) -> Any:
+    """s3fs cuts a key at "?versionId=", even if it was not asked to know of versions."""
+
+    def split_path(self: Any, path: str) -> Any:
+        if self.version_aware:
+            return s3.split_path(self, path)
+        bucket, key, _ = s3.split_path(self, path.replace("?", "\0"))
+        return bucket, key.replace("\0", "?"), None
+
+    return type(s3)(s3.__name__, (s3,), {"split_path": split_path})

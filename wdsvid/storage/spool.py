@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, Any
 
-from wdsvid.errors import UnavailableError
+from wdsvid.errors import Outage
 
 MOST_IN_MEMORY = 256 << 10
 
@@ -62,7 +62,7 @@ def _explained() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise UnavailableError(
+        raise Outage(
             f"a temporary file in {tempfile.tempdir} cannot be written ({error.strerror}). Make "
             "room there or set TMPDIR, then run the same command again."
         ) from error

@@ -1,24 +1,18 @@
 """Reading part of a file, wherever it is."""
 
-import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from wdsvid.errors import MissingFileError, UnavailableError
 from wdsvid.storage.cache import DiskCache
+from wdsvid.storage.faults import given_up, retrying
 from wdsvid.storage.locations import is_url
 
+if TYPE_CHECKING:
+    from wdsvid.storage.remote import Remote
 
-class _Interest(threading.local):
-    """A thread that reads ahead stops retrying once its `lost` is set."""
-
-    def __init__(self) -> None:
-        self.lost = threading.Event()
-
-
-interest = _Interest()
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -31,22 +25,42 @@ class Store:
     cache: DiskCache | None = None
 
     def read(
-        self, location: str, start: int = 0, stop: int | None = None, content: str | None = None
+        self,
+        location: str,
+        start: int = 0,
+        stop: int | None = None,
+        content: str | None = None,
+        needed: int = 0,
     ) -> bytes:
         """Return a range of a file, or less if the file ends first.
 
-        `content` identifies the file's bytes, and allows them to be cached.
+        `content` identifies the file's bytes, and allows them to be cached. The file is known to
+        reach byte `needed`.
         """
         if not is_url(location):
             return _read_local(location, start, stop)
-        from wdsvid.storage.remote import read_url  # Local data does not need fsspec's imports.
 
         def fetch(start: int, stop: int | None) -> bytes:
-            return read_url(location, start, stop, self.options, self.timeout, self.retries)
+            received = bytearray()
+            self.ask(location, lambda one: one.fetch(start, stop, needed, received), received)
+            return bytes(received)
 
         if self.cache and content:
             return self.cache.read(content, start, stop, fetch)
         return fetch(start, stop)
+
+    def ask(
+        self,
+        url: str,
+        request: Callable[["Remote"], Result],
+        received: bytes | bytearray = b"",
+        verb: str = "read",
+    ) -> Result:
+        """Make a request until it succeeds or is given up. `received` shows its progress."""
+        from wdsvid.storage.remote import Remote  # Local data does not need fsspec's imports.
+
+        remote = Remote(url, self.options, self.timeout)
+        return retrying(lambda: request(remote), url, self.retries, verb, received.__len__)
 
     def forget(self, content: str, start: int = 0, stop: int | None = None) -> None:
         """Drop cached bytes that proved to be damaged, so that a repaired file is read afresh."""
@@ -59,8 +73,5 @@ def _read_local(path: str, start: int, stop: int | None) -> bytes:
         with Path(path).open("rb") as file:
             file.seek(start)
             return file.read(-1 if stop is None else stop - start)
-    except (FileNotFoundError, NotADirectoryError) as error:
-        raise MissingFileError(f"{path} does not exist. Check the path.") from error
     except OSError as error:
-        cause = error.strerror or error
-        raise UnavailableError(f"cannot read {path} ({cause}). Check the file.") from error
+        raise given_up(path, error) from error
