@@ -98,7 +98,14 @@ def test_raw_members_need_parse_first(numbered):
 def test_to_device_in_a_worker_says_what_to_do(numbered, capfd):
     pipeline = stock(numbered).map(Parse()).map(Decode())
     pipeline = pipeline.map(ToDevice("cpu"), handler=lambda error: print(error, flush=True))
-    assert list(torch.utils.data.DataLoader(pipeline, batch_size=None, num_workers=1)) == []
+    assert (
+        list(
+            torch.utils.data.DataLoader(
+                pipeline, batch_size=None, num_workers=1, multiprocessing_context="fork"
+            )
+        )
+        == []
+    )
     assert "Use wdsvid.Loader" in capfd.readouterr().out
 
 

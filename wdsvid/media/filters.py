@@ -13,6 +13,8 @@ Layout = Literal["planar", "packed", "grey"]
 Filters = list[tuple[str, str]]
 
 _SMALL_PICTURE = 320 * 320  # Up to this size, full chroma is cheap and its loss would show.
+# A plain decode takes chroma as centred. Some versions of FFmpeg would move it when they scale.
+_CENTRED_CHROMA = "in_chroma_loc=center:out_chroma_loc=center"
 _FORMATS = {"planar": "gbrp", "packed": "rgb24", "grey": "gray"}
 
 
@@ -46,7 +48,7 @@ def placing_filters(
         # Padding loses the last column of an odd width, which must therefore be out of sight.
         is_fast &= out_width % 2 == 0 or (y if transpose else x).has_margins
         is_fast &= out_width * out_height > _SMALL_PICTURE
-        to_size += [("scale", f"{out_width}:{out_height}:flags={interpolation}")]
+        to_size += [("scale", f"{out_width}:{out_height}:flags={interpolation}:{_CENTRED_CHROMA}")]
         # 4:2:2 costs the same as 4:2:0 here, and keeps twice the chroma.
         exact = "gray" if layout == "grey" else "gbrp"
         pixel_format = "yuv422p" if is_fast else exact
