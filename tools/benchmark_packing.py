@@ -23,7 +23,7 @@ from fractions import Fraction
 from wdsvid.packing.existing import Existing
 from wdsvid.packing.plan import Plan
 from wdsvid.packing.settings import Settings
-from wdsvid.sources.layouts import find_inputs
+from wdsvid.sources.finding import find_inputs
 from wdsvid.sources.record import Options
 settings = Settings(10**9, True, 0, Fraction(25), None)
 plan = Plan(find_inputs(sys.argv[1], Options()), settings, Existing(), tempfile.TemporaryFile())

@@ -5,9 +5,14 @@ from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
+from wdsvid.redaction import redacted
+
 
 class Error(Exception):
     """Something is wrong with the data. The message names the file, the cause and the remedy."""
+
+    def __str__(self) -> str:
+        return redacted(super().__str__())
 
 
 class UsageError(Error, ValueError):
@@ -41,7 +46,7 @@ def about(subject: object) -> Iterator[None]:
     try:
         yield
     except Error as error:
-        if not str(error).startswith(f"{subject}: "):
+        if not str(error).startswith(redacted(f"{subject}: ")):
             error.args = (f"{subject}: {error}",)
         raise
 
@@ -64,6 +69,11 @@ def counted(number: int, noun: str) -> str:
 def printable(text: str) -> str:
     """File names can hold escape sequences and bytes that are not text."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def one_line(text: str) -> str:
+    """For a terminal, on which a file's name must not start a line of its own."""
+    return printable(text).replace("\n", "\\n")
 
 
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:

@@ -16,8 +16,8 @@ import wdsvid
 from tests.helpers import files_in, numbers, packed
 from tests.scenes import refusal, write_numbered, write_wav
 from wdsvid import stages
-from wdsvid.sources import tables
-from wdsvid.sources.layouts import find_inputs
+from wdsvid.sources.finding import find_inputs
+from wdsvid.sources.parsing import tables
 from wdsvid.sources.record import Options
 
 ROWS = [

@@ -7,11 +7,10 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from wdsvid.annotations.by_frame import ByFrame
+from wdsvid.annotations.by_frame import frames_of
 from wdsvid.annotations.mask_files import MaskFiles
 from wdsvid.annotations.masks import Mask
 from wdsvid.errors import Error
-from wdsvid.storage.spool import Spool
 
 Detection = tuple[int, tuple[float, float, float, float], float]
 
@@ -20,7 +19,7 @@ Detection = tuple[int, tuple[float, float, float, float], float]
 class ReadyMasks:
     """Masks that are already encoded, for frames of `size`. None is an empty one."""
 
-    rows: ByFrame[tuple[int, Mask | None]]
+    rows: list[tuple[int, Mask | None]]
     size: tuple[int, int]
     object_id: int | None = None
 
@@ -45,7 +44,7 @@ class Draft:
 
     person: int | None
     part: str
-    detections: ByFrame[Detection]
+    detections: list[Detection]  # In the order of their frames, as the masks are.
     valid_frames: Sequence[int] | None = None
     control_frame: int | None = None
     masks: MaskFiles | ReadyMasks | None = None
@@ -68,14 +67,14 @@ class Draft:
 class CheckedPart:
     person: int | None
     part: str
-    detections: ByFrame[Detection]
+    detections: list[Detection]
     valid_frames: NDArray[np.int64]
     control_frame: int | None
     object_id: int | None
-    masks: ByFrame[tuple[int, Mask]]
+    masks: list[tuple[int, Mask]]
 
 
-def check(draft: Draft, frame_count: int, size: tuple[int, int], spool: Spool) -> CheckedPart:
+def check(draft: Draft, frame_count: int, size: tuple[int, int]) -> CheckedPart:
     """Read the draft's masks, and refuse whatever does not fit a video of this length and size."""
     who = f"{draft.part} of " + ("nobody" if draft.person is None else f"person {draft.person}")
 
@@ -98,11 +97,11 @@ def check(draft: Draft, frame_count: int, size: tuple[int, int], spool: Spool) -
                 f"the {who} has an array of {length} frames, but the video has {frame_count}. "
                 "Give a row for each, or a dict from frame number."
             )
-    boxed = check_frames("detections", "a box in frame", draft.detections.frames())
+    boxed = check_frames("detections", "a box in frame", frames_of(draft.detections))
     listed = check_frames("valid_frames", "valid frame", draft.valid_frames or ())
     if draft.control_frame is not None:
         check_frames("control_frame", "control frame", [draft.control_frame])
-    named = draft.masks.rows.frames() if draft.masks else ()
+    named = frames_of(draft.masks.rows) if draft.masks else ()
     missing = np.flatnonzero(listed & ~check_frames("masks", "a mask for frame", named))
     if draft.masks and len(missing):
         raise Error(
@@ -115,11 +114,11 @@ def check(draft: Draft, frame_count: int, size: tuple[int, int], spool: Spool) -
                 f"{draft.origins['masks']}: {name} and {next_name} are both the mask of the {who} "
                 f"in frame {frame}. Keep one."
             )
-    masks = ByFrame(spool, draft.masks.read(size, listed) if draft.masks else ())
+    masks = list(draft.masks.read(size, listed) if draft.masks else ())
     if draft.valid_frames is not None:
         valid = np.flatnonzero(listed)
     else:
-        valid = np.fromiter(masks.frames(), np.int64) if draft.masks else np.flatnonzero(boxed)
+        valid = np.fromiter(frames_of(masks), np.int64) if draft.masks else np.flatnonzero(boxed)
     return CheckedPart(
         person=draft.person,
         part=draft.part,

@@ -8,35 +8,30 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wdsvid import watchdog
-from wdsvid.annotations.by_frame import ByFrame
+from wdsvid.annotations.by_frame import rows_of
 from wdsvid.annotations.drafts import CheckedPart
 from wdsvid.annotations.mask_drawing import draw_masks
 from wdsvid.annotations.masks import Mask, encode_mask
 from wdsvid.media.geometry import Geometry
 from wdsvid.media.placement import place
 from wdsvid.media.streams import IDENTITY_MATRIX, Picture
-from wdsvid.storage.spool import Spool
 
 
-def renumbered(
-    part: CheckedPart, kept: NDArray[np.int64], within: range, spool: Spool
-) -> CheckedPart:
+def renumbered(part: CheckedPart, kept: NDArray[np.int64], within: range) -> CheckedPart:
     """Frame n is now the old frame `kept[n]`. A control frame `within` goes to the nearest."""
     control = None
     if part.control_frame is not None and part.control_frame in within:
         control = int(np.abs(kept - part.control_frame).argmin())
     return replace(
         part,
-        detections=ByFrame(spool, part.detections.renumbered(kept)),
+        detections=rows_of(part.detections, kept.tolist()),
         valid_frames=np.flatnonzero(np.isin(kept, part.valid_frames)),
         control_frame=control,
-        masks=ByFrame(spool, part.masks.renumbered(kept)),
+        masks=rows_of(part.masks, kept.tolist()),
     )
 
 
-def rescaled(
-    part: CheckedPart, old: tuple[int, int], new: tuple[int, int], spool: Spool
-) -> CheckedPart:
+def rescaled(part: CheckedPart, old: tuple[int, int], new: tuple[int, int]) -> CheckedPart:
     if old == new:
         return part
     across, down = new[0] / old[0], new[1] / old[1]
@@ -45,11 +40,11 @@ def rescaled(
         for frame, (x1, y1, x2, y2), confidence in part.detections
     )
     masks = _rescaled_masks(part.masks, old, new)
-    return replace(part, detections=ByFrame(spool, detections), masks=ByFrame(spool, masks))
+    return replace(part, detections=list(detections), masks=list(masks))
 
 
 def _rescaled_masks(
-    masks: ByFrame[tuple[int, Mask]], old: tuple[int, int], new: tuple[int, int]
+    masks: list[tuple[int, Mask]], old: tuple[int, int], new: tuple[int, int]
 ) -> Iterator[tuple[int, Mask]]:
     geometry = Geometry.whole(*old, Fraction(1)).resized(*new)
     x, y = place(geometry, Picture(*old, IDENTITY_MATRIX, Fraction(1)), 1)

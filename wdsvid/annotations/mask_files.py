@@ -6,17 +6,17 @@ from dataclasses import dataclass, field
 from functools import reduce
 from io import BytesIO
 from pathlib import Path
+from posixpath import dirname
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, UnidentifiedImageError
 
-from wdsvid.annotations.by_frame import ByFrame
+from wdsvid.annotations.by_frame import frames_of
 from wdsvid.annotations.masks import Mask, bounds, encode_mask
 from wdsvid.errors import Error, MissingFileError, about
-from wdsvid.media.png import GreyPngReader
-from wdsvid.storage.paths import read_file, stamp_or_blank
+from wdsvid.storage.paths import path_of, read_file, stamp_or_blank
 
 _LARGEST_FILE = 1 << 30
 _COLOUR = 1 << 24  # Marks a value as a colour, and not a level or a palette index.
@@ -31,7 +31,7 @@ class MaskFiles:
     """
 
     folder: Path
-    rows: ByFrame[tuple[int, str]]  # Their names in it.
+    rows: list[tuple[int, str]]  # Their names in it.
     object_id: int | None = None
     exact: bool = False
     other_ids: frozenset[int] = frozenset()
@@ -41,11 +41,14 @@ class MaskFiles:
         return ((frame, *stamp_or_blank(str(path))) for frame, path in self._paths())
 
     def contents(self) -> Iterator[object]:
-        yield from self.rows.frames()
+        yield from frames_of(self.rows)
         if "all" not in self._crcs:
             files = (_read_file(path) for _, path in self._paths())
             self._crcs["all"] = reduce(lambda crc, data: zlib.crc32(data, crc), files, 0)
         yield self._crcs["all"]
+
+    def folders(self) -> set[str]:
+        return {str(path_of(str(self.folder / one))) for one in {dirname(n) for _, n in self.rows}}
 
     def _paths(self) -> Iterator[tuple[int, Path]]:
         return ((frame, self.folder / name) for frame, name in self.rows)
@@ -54,16 +57,14 @@ class MaskFiles:
         """Yield the masks that are not empty. In the `valid` frames the object should appear."""
         has_appeared, crc = False, 0
         stranger: Path | None = None
-        reader, wanted = GreyPngReader(), self.object_id if self.exact else None
+        wanted = self.object_id if self.exact else None
         for frame, path in self._paths():
             with about(f"mask {path}"):
                 crc = zlib.crc32(data := _read_file(path), crc)
-                values, is_grey = _read_values(data, size, wanted, reader)
+                values, is_grey = _read_values(data, size, wanted)
                 if (found := bounds(values)) is None:
                     continue
-                chosen = self._choose(
-                    values[found].astype(values.dtype.newbyteorder("=")), is_grey, valid[frame]
-                )
+                chosen = self._choose(values[found], is_grey, valid[frame])
             if mask := encode_mask(chosen, found[1].start, found[0].start):
                 has_appeared = True
                 yield frame, mask
@@ -120,7 +121,7 @@ def _read_file(path: Path) -> bytes:
 
 
 def _read_values(
-    data: bytes, size: tuple[int, int], wanted: int | None, reader: GreyPngReader
+    data: bytes, size: tuple[int, int], wanted: int | None
 ) -> tuple[NDArray[Any], bool]:
     """Return a number for each pixel, 0 being background, and whether they are grey levels."""
     try:
@@ -132,9 +133,6 @@ def _read_values(
                 )
             if image.mode in ("RGB", "RGBA") and ";16" in str(image.tile[0][3]):
                 raise Error("it is 16-bit colour, which would lose ids. Save it as 16-bit grey.")
-            is_plain = image.tile[0][3] in ("L", "I;16B") and "transparency" not in image.info
-            if is_plain and (values := reader.read(data)) is not None:
-                return values, True
             return _values(image, wanted)
     except UnidentifiedImageError:
         raise Error("it is not a PNG. Save masks as PNG, which is lossless.") from None

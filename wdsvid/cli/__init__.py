@@ -11,11 +11,11 @@ from wdsvid.cli.demo import demo
 from wdsvid.cli.look import extract, info, preview
 from wdsvid.cli.pack import merge, pack
 from wdsvid.cli.verify import index, verify
-from wdsvid.errors import printable
+from wdsvid.errors import one_line
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    click.echo(printable(f"Warning. {message}"), err=True)
+    click.echo(one_line(f"Warning. {message}"), err=True)
 
 
 class _Group(click.Group):
@@ -25,7 +25,7 @@ class _Group(click.Group):
                 warnings.showwarning = _show_warning
                 return super().invoke(ctx)
         except Error as error:
-            raise click.ClickException(printable(str(error))) from error
+            raise click.ClickException(one_line(str(error))) from error
 
 
 @click.group(

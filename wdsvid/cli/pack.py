@@ -45,14 +45,22 @@ _strict_option = click.option(
     multiple=True,
     callback=options.name_value_pairs,
     help="A manifest's column for path, caption, label, audio, start, end, start_frame, "
-    "end_frame or timestamp.",
+    "end_frame, timestamp or tracks.",
 )
 @click.option(
     "--separator", help="Between the fields of a list or manifest.  [default: recognised]"
 )
+@click.option("--encoding", help="Of every text file, such as cp1251.  [default: recognised]")
+@click.option(
+    "--no-companions",
+    "companions",
+    flag_value=False,
+    default=True,
+    help="Leave out the captions, annotations and sound that lie beside videos.",
+)
 @click.option(
     "--list-form",
-    type=click.Choice(["range", "count", "labels"]),
+    type=click.Choice(["range", "count", "labels", "label-range", "offset"]),
     help="What follows the path in a list.",
 )
 @click.option(

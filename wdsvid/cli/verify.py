@@ -6,7 +6,7 @@ from dataclasses import asdict
 import click
 
 from wdsvid.cli import options
-from wdsvid.errors import counted, printable
+from wdsvid.errors import counted, one_line
 
 
 @click.command()
@@ -26,7 +26,7 @@ def verify(dataset: str, deep: bool, workers: int | None, as_json: bool) -> None
         click.echo(json.dumps({"ok": not verdict.problems, **asdict(verdict)}, indent=1))
     else:
         for problem in verdict.problems:
-            click.echo(printable(problem.cause))
+            click.echo(one_line(problem.cause))
         found = counted(len(verdict.problems), "problem")
         click.echo(
             f"{found} in {counted(verdict.samples, 'sample')} and "

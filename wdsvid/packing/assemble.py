@@ -20,18 +20,19 @@ from wdsvid.media.streams import AudioStream, Media, VideoStream, clock
 from wdsvid.media.transcode import transcode
 from wdsvid.media.video import parts_of
 from wdsvid.packing.settings import Settings
-from wdsvid.shards.sample import Span
+from wdsvid.shards.sample import OPEN_END, Span
 from wdsvid.shards.tables import MOST_CLOCK_FRAMES
+from wdsvid.sources.layouts.packed import read_packed
 from wdsvid.sources.names import without_suffix
 from wdsvid.sources.origins import Images, MediaBytes, MediaFile, PackedSample
 from wdsvid.sources.record import Record
-from wdsvid.sources.tars import read_packed
 from wdsvid.storage.paths import fetch
 from wdsvid.storage.ranges import Bytes, MemoryBytes
 
 Value = TypeVar("Value")
 
-_SLACK = Fraction(1, 10**6)  # Seconds. A time written as a decimal still means its frame.
+_SLACK = Fraction(1, 2000)  # Seconds. A time rounded to milliseconds still means its frame.
+_TRIMMED_WITHIN = Fraction(1, 5)  # Seconds by which a clip that others cut may miss its span.
 _ALL = 10**9  # Seconds of margin that keep a whole track.
 _WINDOW_REACH = 10  # A window around a listed range's first or last frame reaches into this.
 
@@ -44,6 +45,7 @@ class Assembled:
     source_size: tuple[int, int]  # and measured in.
     frames: range  # The part of the source that this is.
     kept: NDArray[np.int64] | None  # Each frame's number there, unless they are all as they were.
+    end: Fraction  # The second of the source at which it ends.
 
 
 @dataclass
@@ -93,7 +95,8 @@ class Assembler:
         media = parts.whole or self._join(record, parts)
         listed = listed if "miscounted" in parts.remarks else 0
         media = replace(media, listed_frames=listed, transcode=settings or None)
-        return Assembled(media, parts.remarks, parts.source_frames, size, parts.frames, kept)
+        end = parts.start + media.video.duration
+        return Assembled(media, parts.remarks, parts.source_frames, size, parts.frames, kept, end)
 
     def _gather(self, record: Record) -> _Parts:
         origin, parts = record.origin, _Parts()
@@ -109,7 +112,7 @@ class Assembler:
             length = origin.length() if origin else 0
             if wanted and record.span and wanted.start < length < wanted.stop:
                 wanted = range(wanted.start, length)
-                parts.remarks.add("overhang")
+                parts.remarks.update(["overhang"] * (record.span.end != OPEN_END))
             if origin:
                 self._take_images(parts, origin, wanted, ("rgb", "flow_x", "flow_y"))
                 count = len((parts.rgb or parts.flow[0]).frames)
@@ -239,10 +242,16 @@ def _frames_in(stream: VideoStream, span: Span | None, remarks: set[str]) -> ran
             for time in (span.start, span.end)
         )
         is_late = span.end > stream.duration + Fraction(1, 2)
+    length, lasts = span.end - span.start, len(frames) if span.unit == "frames" else stream.duration
+    if is_late and span.start and abs(Fraction(length - lasts)) <= _TRIMMED_WITHIN:
+        raise Error(
+            "the span runs past the end of the video, which lasts just as long as it. If the "
+            "videos are cut already, turn spans off with --column start=. If not, shorten it."
+        )
     if not frames[first:stop]:
         raise Error(
             f"no frame lies within it: the video has {len(frames)} frames, and lasts "
             f"{float(stream.duration):.3f} seconds. Correct the span, or its unit."
         )
-    remarks.update(["overhang"] * is_late)
+    remarks.update(["overhang"] * (is_late and span.end != OPEN_END))
     return frames[first:stop]

@@ -16,8 +16,9 @@ from wdsvid.shards.catalog import Catalog
 from wdsvid.shards.manifest import Shard, manifest_of, read_manifest
 from wdsvid.shards.sample import Sample, make_key
 from wdsvid.sources.origins import Images
+from wdsvid.sources.parsing.text import TextReader
+from wdsvid.sources.parsing.values import as_meta
 from wdsvid.sources.record import Details, Record, Refusal
-from wdsvid.sources.text import as_plain
 from wdsvid.storage.store import Store
 
 Digests = dict[str, str]
@@ -31,8 +32,8 @@ class Meeting(NamedTuple):
 class Existing:
     """With no `location`, there is none."""
 
-    def __init__(self, location: str | None = None) -> None:
-        self._location = location
+    def __init__(self, location: str | None = None, encoding: str | None = None) -> None:
+        self._location, self._encoding = location, encoding
         self._catalog = Catalog([location] if location else [], Store(), literal=True)
         self.shards: list[Shard] = [
             replace(one, location=one.location.removeprefix(f"{location}/"))
@@ -89,7 +90,7 @@ class Existing:
 
     def _changes(self, record: Record, rows: Sequence[tuple[int, int]]) -> list[str] | None:
         """How it differs from the nearest of these samples. None if it is none of them."""
-        details = record.read_details()
+        details = record.read_details(TextReader(self._encoding))
         digests, nearest = record.input_digests(details), None
         for row in rows:
             sample, packed = self._catalog.input_of(*row)
@@ -132,7 +133,7 @@ def _differences(
 ) -> list[str]:
     media = parts_of(sample["video"])[0]
     parts = {(person, name) for person, name, _ in every_part(sample["tracks"])}
-    said = {"caption": details.caption, "label": details.label, "meta": as_plain(details.meta)}
+    said = {"caption": details.caption, "label": details.label, "meta": as_meta(details.meta)}
     differs = {
         name: json.dumps(value, sort_keys=True) != json.dumps(sample[name], sort_keys=True)
         for name, value in said.items()

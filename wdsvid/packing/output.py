@@ -42,10 +42,10 @@ class Output:
         if not self.is_remote and self.folder.exists() and not self.folder.is_dir():
             raise Error(f"{self.folder}: it is a file. Give a folder for the shards.")
 
-    def read(self, name: str) -> bytes | None:
+    def read(self, name: str, stop: int | None = None) -> bytes | None:
         forget_listings(self.folder)
         try:
-            return Store().read(f"{self.location}/{name}")
+            return Store().read(f"{self.location}/{name}", 0, stop)
         except MissingFileError:
             return None
 
@@ -153,7 +153,7 @@ def explaining_failures(location: str) -> Iterator[None]:
     try:
         yield
     except Outage as outage:
-        raise UnavailableError(*outage.args) from outage
+        raise UnavailableError(*outage.args) from None  # A cause may show a URL's signature.
     except OSError as error:
         raise Error(
             f"{location}: writing stopped ({error.strerror or error}). Check its rights and free "

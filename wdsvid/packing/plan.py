@@ -77,6 +77,7 @@ class Plan:
         for refusal in self.refusals:
             existing.refused.pop(refusal.source, None)
 
+        self.unclaimed_pngs = found.unclaimed_pngs
         self.identity, self.records = self._digest.hexdigest(), len(self._job_of)
         self.size_bytes, count = sum(self._sizes), len(self._jobs)
         order = (

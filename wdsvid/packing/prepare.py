@@ -2,6 +2,7 @@
 
 import hashlib
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -9,19 +10,22 @@ from typing import NamedTuple
 
 from wdsvid.annotations.drafts import CheckedPart, check
 from wdsvid.annotations.following import renumbered, rescaled
+from wdsvid.annotations.mask_files import MaskFiles
 from wdsvid.errors import Error, Outage, UnavailableError, UsageError
 from wdsvid.media.splice import Splicer
 from wdsvid.packing.assemble import Assembled, Assembler
 from wdsvid.packing.plan import Job, input_bytes
 from wdsvid.packing.settings import Settings
 from wdsvid.shards.facts import facts_of
-from wdsvid.shards.sample import Description, crc_of, make_key, write_members
+from wdsvid.shards.sample import OPEN_END, Description, crc_of, make_key, write_members
 from wdsvid.shards.tables import MEDIA_MEMBER
 from wdsvid.shards.writer import Entry
+from wdsvid.sources.parsing.text import TextReader
+from wdsvid.sources.parsing.values import as_meta
 from wdsvid.sources.record import Details, Record, Refusal
-from wdsvid.sources.text import as_plain
+from wdsvid.sources.tally import Tally
 from wdsvid.storage.ranges import Bytes, File, FileBytes, MemoryBytes, all_of, chunks
-from wdsvid.storage.spool import MOST_IN_MEMORY, Spool
+from wdsvid.storage.spool import MOST_IN_MEMORY
 
 _NOT_THE_INPUTS = Outage, UnavailableError, UsageError, OSError, MemoryError
 
@@ -32,35 +36,54 @@ class Prepared:
     temporary: list[Path]  # Files that only hold its members.
     remarks: set[str]
     input_bytes: int
+    key: str
+    doubt: str | None  # A kind for a `Tally`.
 
 
 class Outcome(NamedTuple):
     results: list[Prepared | Refusal]  # One for each record.
     fingerprint: bytes
+    notes: Tally | None = None
+    mask_folders: Sequence[str] = ()
 
 
 def prepare(settings: Settings, scratch: Path, job: Job) -> Outcome:
     results: list[Prepared | Refusal] = []
-    digest = hashlib.sha256()
+    digest, reader, notes = hashlib.sha256(), TextReader(settings.encoding), Tally()
+    keys: set[str] = set()
+    mask_folders: set[str] = set()
     with Splicer(scratch) as splicer:
         assembler = Assembler(settings, scratch, splicer)
         for record in job:
-            details = _details_of(record)
+            details = _details_of(record, reader)
             digest.update(_fingerprint(record, details))
             try:
                 if isinstance(details, Error):
                     raise details
-                results.append(_prepare(record, details, assembler, scratch))
+                masks = (one.masks for one in details.drafts if isinstance(one.masks, MaskFiles))
+                mask_folders.update(*(one.folders() for one in masks))
+                prepared = _prepare(record, details, assembler, scratch)
+                if prepared.key in keys:  # A blank end turned out to be another row's end.
+                    raise Error("it is listed twice, but is packed once. List it once.")
+                keys.add(prepared.key)
+                results.append(prepared)
+                if prepared.doubt:
+                    notes.add(prepared.doubt, record.name)
             except _NOT_THE_INPUTS:
                 raise
             except Exception as error:
                 results.append(refusal_of(record, str(_as_error(error))))
-    return Outcome(results, digest.digest())
+    for file, kind in reader.notes.items():
+        notes.add(kind, file)
+    return Outcome(results, digest.digest(), notes, sorted(mask_folders))
 
 
-def fingerprint(job: Job) -> bytes:
+def fingerprint(settings: Settings, job: Job) -> bytes:
     """It changes if any file that the job reads does, or anything that is said about one."""
-    return hashlib.sha256(b"".join(_fingerprint(one, _details_of(one)) for one in job)).digest()
+    reader = TextReader(settings.encoding)
+    return hashlib.sha256(
+        b"".join(_fingerprint(one, _details_of(one, reader)) for one in job)
+    ).digest()
 
 
 def refusal_of(record: Record, cause: str) -> Refusal:
@@ -78,10 +101,10 @@ def _as_error(error: Exception) -> Error:
     )
 
 
-def _details_of(record: Record) -> Details | Error:
+def _details_of(record: Record, reader: TextReader) -> Details | Error:
     try:
-        details = record.read_details()
-        return Details(details.caption, details.label, as_plain(details.meta), details.drafts)
+        details = record.read_details(reader)
+        return Details(details.caption, details.label, as_meta(details.meta), details.drafts)
     except _NOT_THE_INPUTS:
         raise
     except Exception as error:
@@ -103,7 +126,10 @@ def _fingerprint(record: Record, details: Details | Error) -> bytes:
 
 def _prepare(record: Record, details: Details, assembler: Assembler, scratch: Path) -> Prepared:
     made = assembler.assemble(record)
-    media, key = made.media, make_key(record.name, record.span)
+    span = record.span
+    if span and span.end == OPEN_END:
+        span = span._replace(end=made.frames.stop if span.unit == "frames" else made.end)
+    media, key = made.media, make_key(record.name, span)
     parts = _parts_of(details, made)
     temporary = []
 
@@ -117,7 +143,7 @@ def _prepare(record: Record, details: Details, assembler: Assembler, scratch: Pa
     crc = crc_of(mp4)
     description = Description(
         record.name,
-        record.span,
+        span,
         details.caption,
         details.label,
         details.meta,
@@ -132,15 +158,24 @@ def _prepare(record: Record, details: Details, assembler: Assembler, scratch: Pa
     if not parts:
         is_described = details.caption or details.label is not None
         made.remarks.add("trackless" if is_described else "unannotated")
-    return Prepared(Entry(facts, members, mp4, crc), temporary, made.remarks, input_bytes(record))
+    entry, doubt = Entry(facts, members, mp4, crc), _doubt_about_boxes(details, made.source_size)
+    return Prepared(entry, temporary, made.remarks, input_bytes(record), key, doubt)
+
+
+def _doubt_about_boxes(details: Details, size: tuple[int, int]) -> str | None:
+    for boxes in ([row[1] for row in draft.detections] for draft in details.drafts):
+        if boxes and 0 < max(map(max, boxes)) <= 1.1:
+            return "Boxes lie between 0 and 1, though they are taken as pixels, in {video}."
+        outside = (x1 >= size[0] or y1 >= size[1] or min(x2, y2) < 0 for x1, y1, x2, y2 in boxes)
+        if 2 * sum(outside) > len(boxes):
+            return "Most boxes of a track lie outside the picture in {video}. Check their scale."
+    return None
 
 
 def _parts_of(details: Details, made: Assembled) -> list[CheckedPart]:
     """The annotations, as they fit what is stored."""
-    spool, old, new = Spool(), made.source_size, made.media.video.picture.upright_size
-    parts = [check(draft, made.source_frames, old, spool) for draft in details.drafts]
+    old, new = made.source_size, made.media.video.picture.upright_size
+    parts = [check(draft, made.source_frames, old) for draft in details.drafts]
     if made.kept is None:
         return parts
-    return [
-        rescaled(renumbered(one, made.kept, made.frames, spool), old, new, spool) for one in parts
-    ]
+    return [rescaled(renumbered(one, made.kept, made.frames), old, new) for one in parts]

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from rich.filesize import decimal
 
-from wdsvid.errors import Error, UsageError, check_integer, counted, printable, require
+from wdsvid.errors import Error, UsageError, check_integer, counted, one_line, require
 from wdsvid.media.patching import check_tolerance
 from wdsvid.media.transcode import Transcode
 from wdsvid.packing.executors import Pool, usable_cores
@@ -20,11 +20,12 @@ from wdsvid.packing.session import Session
 from wdsvid.packing.settings import Settings, parse_rate
 from wdsvid.packing.shard_work import ShardMaker
 from wdsvid.packing.state import Outline
-from wdsvid.packing.summary import Summary, summarise
+from wdsvid.packing.summary import Summary, summarise, unused_pngs
 from wdsvid.packing.terminal import announce, progress_bar
 from wdsvid.shards.manifest import MANIFEST_NAME
-from wdsvid.sources.layouts import find_inputs
+from wdsvid.sources.finding import find_inputs
 from wdsvid.sources.origins import MediaFile, PackedSample
+from wdsvid.sources.parsing.text import check_encoding
 from wdsvid.sources.record import Options, Record
 from wdsvid.storage.locations import Location, Locations, parse_size
 
@@ -51,7 +52,9 @@ def pack(
     root: Location | None = None,
     columns: Mapping[str, str] | None = None,
     separator: str | None = None,
-    list_form: Literal["range", "count", "labels"] | None = None,
+    encoding: str | None = None,
+    companions: bool = True,
+    list_form: Literal["range", "count", "labels", "label-range", "offset"] | None = None,
     exact_ranges: bool = False,
     image_tmpl: str | None = None,
     source_fps: float | str = 29.97,
@@ -74,11 +77,14 @@ def pack(
     check_integer("workers", workers)
     check_integer("timeout", timeout)
     check_tolerance(fault_tol)
+    check_encoding(encoding)
+    output = Output(str(out))
     if ray:
         require("ray", "ray")
     settings = Settings(
         shard_bytes=parse_size(shard_size, "the shard size"),
         shuffle=bool(shuffle),
+        encoding=encoding,
         fault_tol=fault_tol,
         source_fps=parse_rate(source_fps, "source_fps"),
         transcode=_transcode(transcode, short_side=short_side, fps=fps, crf=crf, gop=gop),
@@ -88,6 +94,9 @@ def pack(
         root=None if root is None else str(root),
         columns=dict(columns or {}),
         separator="\t" if separator == "\\t" else separator,
+        encoding=encoding,
+        companions=companions,
+        output=output.location,
         list_form=list_form,
         exact_ranges=exact_ranges,
         image_tmpl=image_tmpl,
@@ -95,7 +104,7 @@ def pack(
         sound=None if audio is None else str(audio),
     )
     session = Session(
-        output=Output(str(out)),
+        output=output,
         workers=workers,
         timeout=min(int(timeout), _LONGEST_TIMEOUT),
         task=_parse_task(task),
@@ -115,7 +124,7 @@ def pack(
 
 def conclude(summary: Summary, *, strict: bool, quiet: bool, may_be_empty: bool = False) -> None:
     if not quiet:
-        print(printable(str(summary)))
+        print(summary)
     causes = f"The causes are in {summary.report}." if summary.report else "The causes are above."
     if not (summary.packed or summary.already_packed or may_be_empty):
         raise Error(f"nothing was packed. {causes}")
@@ -129,7 +138,7 @@ def _plan_and_run(
     output = session.output
     session.check_unused()
     is_appending = session.append and output.read(MANIFEST_NAME) is not None
-    existing = Existing(output.location if is_appending else None)
+    existing = Existing(output.location if is_appending else None, settings.encoding)
     found = find_inputs(sources, options)
     existing.check_classes(found.classes)
     if session.overwrite and not session.append:
@@ -137,7 +146,9 @@ def _plan_and_run(
     with tempfile.TemporaryFile() as spool:
         plan = Plan(found, settings, existing, spool)
         if not (plan.records or plan.refusals or plan.already_packed):
-            raise Error(f"{found.root or 'the records'}: no videos were found. Check the path.")
+            left = [*found.notes, *unused_pngs(found.unclaimed_pngs, ())]
+            cause = f"{found.root or 'the records'}: no videos were found. Check the path."
+            raise Error(" ".join([cause, *left]))
         for refusal in plan.refusals if not session.task or not session.task[0] else ():
             announce(refusal)
         if dry_run:
@@ -182,7 +193,7 @@ def _rehearse(plan: Plan, session: Session) -> Summary:
         verdict = (
             f"Would pack {counted(summary.packed, 'video')}, and refuse {len(summary.refused)}."
         )
-        print(printable("\n  ".join([verdict, *summary.notes])))
+        print("\n  ".join(map(one_line, [verdict, *summary.notes])))
     return summary
 
 

@@ -17,6 +17,7 @@ class Settings:
     fault_tol: float
     source_fps: Fraction
     transcode: Transcode | None
+    encoding: str | None = None
 
     def as_dict(self) -> dict[str, Any]:
         return {
@@ -25,6 +26,7 @@ class Settings:
             "fault_tol": float(self.fault_tol),
             "source_fps": str(self.source_fps),
             "transcode": self.transcode and self.transcode.as_dict(),
+            "encoding": self.encoding,
             "the version of wdsvid": __version__,
             "the version of PyAV": version("av"),
         }
@@ -32,7 +34,9 @@ class Settings:
 
 def parse_rate(value: object, name: str) -> Fraction:
     try:
-        rate = Fraction(str(value)).limit_denominator(1001)
+        # Fraction would work out any power of ten.
+        rate = Fraction(str(value) if "/" in str(value) else repr(float(str(value))))
+        rate = rate.limit_denominator(1001)
     except (ValueError, ZeroDivisionError):
         rate = Fraction(0)
     if not 0 < rate <= 1000:

@@ -38,7 +38,7 @@ class ShardMaker:
     def prepared(self, pool: Pool, jobs: Iterable[Job]) -> Iterator[tuple[Job, Outcome]]:
         for job, outcome in pool.map(partial(prepare, self.settings, self.scratch), jobs):
             if isinstance(outcome, Death):
-                ((_, stamp),) = pool.map(fingerprint, [job])
+                ((_, stamp),) = pool.map(partial(fingerprint, self.settings), [job])
                 refusals = [refusal_of(record, outcome.cause) for record in job]
                 outcome = Outcome([*refusals], b"" if isinstance(stamp, Death) else stamp)
             yield job, outcome
@@ -55,10 +55,10 @@ class ShardMaker:
             return receipt
         with output.draft(self.scratch) as file:
             written = write_shard(name, file, entries)
-            outline = Outline.current(output, self.plan_identity)
+            is_overwriting = Outline.is_overwriting(output, self.plan_identity)
             if written:
                 receipt.shard, index = written
-                receipt.is_staged = outline.overwrites or output.has(name)
+                receipt.is_staged = is_overwriting or output.has(name)
                 place = staged(name) if receipt.is_staged else name
                 output.write(index_location(place), index, self.scratch)
                 output.publish(file, place)
@@ -69,6 +69,8 @@ class ShardMaker:
         digest = _digest_of(self.settings)
         for job, outcome in outcomes:
             digest.update(outcome.fingerprint)
+            receipt.notes.add_all(outcome.notes or {})
+            receipt.mask_folders += outcome.mask_folders
             for result in outcome.results:
                 if isinstance(result, Refusal):
                     receipt.refusals.append(result)
@@ -89,7 +91,8 @@ class ShardMaker:
 
 def fingerprints(plan: Plan, numbers: list[int], pool: Pool) -> Iterator[str]:
     """What the receipts of these shards say, if nothing has changed since they were made."""
-    results = pool.map(fingerprint, (job for number in numbers for job in plan.jobs(number)))
+    jobs = (job for number in numbers for job in plan.jobs(number))
+    results = pool.map(partial(fingerprint, plan.settings), jobs)
     for number in numbers:
         digest = _digest_of(plan.settings)
         for _, result in islice(results, plan.job_count(number)):

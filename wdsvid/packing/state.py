@@ -12,6 +12,7 @@ from wdsvid.packing.ownership import is_present
 from wdsvid.packing.plan import Plan
 from wdsvid.shards.manifest import Shard
 from wdsvid.sources.record import Refusal
+from wdsvid.sources.tally import Tally
 
 OUTLINE_NAME = f"{STATE_FOLDER}/plan.json"
 
@@ -21,6 +22,8 @@ class Outline:
     """All that finishing the dataset needs to know of the plan."""
 
     identity: str
+    # There is a dataset, or the shards of one, that this is to replace.
+    overwrites: bool = field(default=False, kw_only=True)
     settings: dict[str, Any]
     records: int
     size_bytes: int
@@ -32,9 +35,9 @@ class Outline:
     refusals: list[Refusal]
     refused_before: list[Refusal]  # By earlier packs, of inputs that this one does not have.
     notes: list[str]
+    unclaimed_pngs: dict[str, list[Any]]  # A count and an example, by folder.
     is_append: bool = False
     is_strict: bool = False
-    overwrites: bool = False  # There is a dataset, or the shards of one, that this is to replace.
     replaces: list[str] = field(default_factory=list)  # The shards that may go when it is whole.
 
     @classmethod
@@ -52,6 +55,7 @@ class Outline:
             refusals=plan.refusals,
             refused_before=[one for its in plan.existing.refused.values() for one in its],
             notes=plan.notes,
+            unclaimed_pngs={name: list(one) for name, one in plan.unclaimed_pngs.items()},
         )
 
     @classmethod
@@ -79,6 +83,15 @@ class Outline:
                 f"{output.location}: another `wdsvid pack` has taken it over, so this one stopped."
             )
         return outline
+
+    @classmethod
+    def is_overwriting(cls, output: Output, identity: str) -> bool:
+        """As `current(...).overwrites`, from the file's start: the rest grows with the inputs."""
+        for overwrites in (False, True):
+            start = json.dumps({"identity": identity, "overwrites": overwrites})[:-1].encode()
+            if output.read(OUTLINE_NAME, len(start)) == start:
+                return overwrites
+        return cls.current(output, identity).overwrites
 
     def save(self, output: Output, scratch: Path) -> None:
         output.write(OUTLINE_NAME, json.dumps(asdict(self)).encode(), scratch)
@@ -121,6 +134,8 @@ class Receipt:
     packed: int = 0
     refusals: list[Refusal] = field(default_factory=list)
     tally: Counter[str] = field(default_factory=Counter)
+    notes: Tally = field(default_factory=Tally)
+    mask_folders: list[str] = field(default_factory=list)
 
     @classmethod
     def load(cls, output: Output, number: int) -> Self | None:
@@ -129,7 +144,9 @@ class Receipt:
             fields = json.loads(output.read(_receipt_name(number)) or b"")
             fields["shard"] = shard = fields["shard"] and _shard(fields["shard"])
             fields["refusals"] = [Refusal(**one) for one in fields["refusals"]]
-            receipt = cls(**fields | {"tally": Counter(fields["tally"])})
+            receipt = cls(
+                **fields | {"tally": Counter(fields["tally"]), "notes": Tally(fields["notes"])}
+            )
         except (LookupError, TypeError, ValueError):
             return None
         return receipt if not shard or is_present(output, shard, receipt.is_staged) else None

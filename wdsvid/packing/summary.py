@@ -2,14 +2,18 @@
 
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from typing import Any
 
 from rich.filesize import decimal
 
-from wdsvid.errors import counted
+from wdsvid.errors import counted, one_line
 from wdsvid.packing.state import Outline, Receipt
+from wdsvid.redaction import redacted
+from wdsvid.sources.inventory import unused
 from wdsvid.sources.record import Refusal
+from wdsvid.sources.tally import Tally
 
 REMARKS = {
     "unannotated": "had no annotations.",
@@ -54,7 +58,7 @@ class Summary:
         if self.refused:
             where = f"; see {self.report}" if self.report else ""
             lines.append(f"Refused {counted(len(self.refused), 'input')} of {self.found}{where}")
-        return "\n  ".join(lines)
+        return "\n  ".join(map(one_line, lines))
 
 
 def summarise(
@@ -62,9 +66,11 @@ def summarise(
 ) -> Summary:
     """Without `outline`, of these shards alone."""
     tally: Counter[str] = Counter()
+    noted = Tally()
     refused = list(outline.refusals if outline else ())
     for receipt in receipts:
         tally.update(receipt.tally)
+        noted.add_all(receipt.notes)
         refused += receipt.refusals
     packed, earlier = sum(one.packed for one in receipts), outline.already_packed if outline else 0
     found = outline.records + len(outline.refusals) + earlier if outline else packed + len(refused)
@@ -77,8 +83,12 @@ def summarise(
         for name, text in REMARKS.items()
         if tally[name]
     ]
+    notes = [*notes, *noted.sentences()]
+    if outline:
+        masks = (folder for one in receipts for folder in one.mask_folders)
+        notes = [*outline.notes, *unused_pngs(outline.unclaimed_pngs, masks), *notes]
     return Summary(
-        out=out,
+        out=redacted(out),
         found=found,
         packed=packed,
         already_packed=earlier,
@@ -86,9 +96,16 @@ def summarise(
         unannotated=tally["unannotated"],
         shards=len(shards),
         size_bytes=sum(shard.size for shard in shards),
-        notes=notes + (outline.notes if outline else []),
-        report=report,
+        notes=[*map(redacted, notes)],
+        report=report and redacted(report),
     )
+
+
+def unused_pngs(by_folder: Mapping[str, Sequence[Any]], mask_folders: Iterable[str]) -> list[str]:
+    left = Tally()
+    for folder in sorted(by_folder.keys() - set(mask_folders)):
+        left.add_all({unused(".png"): by_folder[folder]})
+    return left.sentences()
 
 
 def report_of(summary: Summary, refused_before: list[Refusal]) -> bytes:

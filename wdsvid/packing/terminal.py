@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from wdsvid.errors import printable
+from wdsvid.errors import one_line
 from wdsvid.sources.record import Refusal
 
 
@@ -28,4 +28,4 @@ def progress_bar(title: str, total: int, quiet: bool) -> Iterator[Callable[[int]
 
 
 def announce(refusal: Refusal) -> None:
-    print(f"Refused {printable(refusal.cause)}", file=sys.stderr)
+    print(f"Refused {one_line(refusal.cause)}", file=sys.stderr)

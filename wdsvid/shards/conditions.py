@@ -24,6 +24,7 @@ _ARITHMETIC = {
     ast.Div: np.divide,
     ast.Mod: np.mod,
 }
+_DEEPEST = 100
 _NAMES = ", ".join(
     [*FACTS, "people", "people_with(part, ...)", "label", "source", "key", "meta.NAME"]
 )
@@ -41,7 +42,9 @@ class Condition:
         if not isinstance(text, str):
             self._refuse("it is not text")
         try:
-            self._test = self._truth(ast.parse(text.strip(), mode="eval").body)
+            tree = ast.parse(text.strip(), mode="eval").body
+            self._check_limits(tree)
+            self._test = self._truth(tree)
         except UsageError:
             raise
         except (SyntaxError, ValueError, RecursionError, MemoryError):
@@ -57,6 +60,16 @@ class Condition:
         if self._unseen:
             self._refuse(f"no sample has {min(self._unseen)!r} in its meta")
 
+    def _check_limits(self, tree: ast.AST) -> None:
+        level = [tree]
+        for _ in range(_DEEPEST):
+            values = (node.value for node in level if isinstance(node, ast.Constant))
+            if any(isinstance(value, int) and value >= 2**63 for value in values):
+                self._refuse("a number is over the limit of 2^63")
+            level = [child for node in level for child in ast.iter_child_nodes(node)]
+        if level:
+            self._refuse(f"it is nested over the limit of {_DEEPEST} levels")
+
     def _refuse(self, cause: str) -> NoReturn:
         raise UsageError(
             f"cannot use the condition {self.text!r}: {cause}. Write one such as "
@@ -64,6 +77,8 @@ class Condition:
         )
 
     def _truth(self, node: ast.expr) -> Callable[[Columns], Any]:
+        if isinstance(node, ast.Name) and node.id == "label":  # Label 0 is a label too.
+            return lambda columns: np.array([text != "null" for text in columns("label")], bool)
         number = self._number(node)
         if isinstance(node, ast.Attribute | ast.Subscript):  # A missing value of meta is false.
             return lambda columns: np.nan_to_num(number(columns)) != 0
@@ -183,7 +198,7 @@ def _as_number(value: Any) -> float:
     """A CSV's numbers and booleans are text. What is neither fails every comparison."""
     try:
         return float({"true": 1, "false": 0}.get(str(value).lower(), value))
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         return np.nan
 
 

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import compress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, overload
 from unicodedata import normalize
 from urllib.parse import urlsplit
 
@@ -128,9 +128,28 @@ class Dataset:
         return training, validation
 
     def without(self, keys_or_positions: Iterable[str | int]) -> "Dataset":
-        """Return the other samples."""
+        """Return the other samples.
+
+        `keys_or_positions` may also be a boolean for each sample, true for those to leave out.
+        """
+        given = keys_or_positions
+        given = (
+            given.tolist()
+            if hasattr(given, "tolist")
+            else [given]
+            if isinstance(given, str)
+            else [*given]
+        )
         kept = np.ones(len(self), bool)
-        kept[[self._position_of(one) for one in keys_or_positions]] = False
+        if not any(isinstance(one, bool | np.bool_) for one in given):
+            kept[[self._position_of(one) for one in given]] = False
+        elif len(given) == len(self) and np.asarray(given).dtype == bool:
+            kept = ~np.asarray(given)
+        else:
+            raise UsageError(f"a mask needs a boolean for each of the {len(self)} samples.")
+        return self._only(kept)
+
+    def _only(self, kept: Mask) -> "Dataset":
         pieces = iter(np.split(kept, np.cumsum(self._subset.counts)))
 
         def choose(_: Index, present: Mask) -> list[Mask]:
@@ -142,7 +161,19 @@ class Dataset:
         (rest._subset,) = self._subset.divide(choose, 1)
         return rest
 
-    def __getitem__(self, key_or_position: str | int) -> Sample:
+    @overload
+    def __getitem__(self, key_or_position: str | int) -> Sample: ...
+
+    @overload
+    def __getitem__(self, key_or_position: slice) -> "Dataset": ...
+
+    def __getitem__(self, key_or_position: str | int | slice) -> "Sample | Dataset":
+        if isinstance(key_or_position, slice):
+            if (key_or_position.step or 1) < 0:
+                raise UsageError("a dataset keeps its order, so a slice cannot run backwards.")
+            kept = np.zeros(len(self), bool)
+            kept[key_or_position] = True
+            return self._only(kept)
         catalog = self._subset.catalog
         number, row = self._subset.locate(self._position_of(key_or_position))
         return _Displayable(catalog.read(number, row, catalog.open(number)))

@@ -25,6 +25,7 @@ Label = int | list[int] | str | None
 FORMAT_VERSION = 1
 MEMBERS = ("json", "frames.mp", "tracks.mp", "masks.mp", MEDIA_MEMBER)
 UNDERSTOOD = ("v1",)
+OPEN_END = 10**12  # The end of a span that runs to its video's, until that is decoded.
 
 NOT_AS_INDEXED = (
     "it is not the sample that its index describes, so the shard is from another run of `wdsvid "
@@ -50,7 +51,8 @@ class Span(NamedTuple):
         return {"unit": self.unit, "start": float(self.start), "end": float(self.end)}
 
     def __str__(self) -> str:
-        return f"{self.unit} {float(self.start):.10g} to {float(self.end):.10g}"
+        end = "the end" if self.end == OPEN_END else f"{float(self.end):.10g}"
+        return f"{self.unit} {float(self.start):.10g} to {end}"
 
 
 @dataclass(frozen=True)

@@ -4,27 +4,28 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 
-from wdsvid.errors import Error, about
-from wdsvid.sources.frame_folders import has_frames
+from wdsvid.errors import Error
+from wdsvid.sources.companions import by_key, companions_of
+from wdsvid.sources.inventory import Inventory
 from wdsvid.sources.names import is_video_name
-from wdsvid.sources.record import Details, Found, Record
-from wdsvid.storage.paths import listing
+from wdsvid.sources.parsing.text import TextReader
+from wdsvid.sources.record import Details, Found, Record, Source
 
 _SPLIT = re.compile(
     r"(?<![a-z])(train(ing)?|val(id(ation)?)?|dev|test(ing)?|eval)(?![a-z])", re.IGNORECASE
 )
 
 
-def label_by_class(found: Found, records: list[Record], is_asked: bool) -> None:
+def label_by_class(found: Found, records: list[Record], source: Source) -> None:
     """Unasked, only bare videos that lie just one level below a split or the root get labels."""
     assert found.root
+    inventory, is_asked = source.inventory, source.options.layout == "classes"
     paths = [record.name.split("/") for record in records]
     if is_asked and any(len(path) == 1 for path in paths):
         raise Error(f"{found.root}: some of its videos are in no class's folder. Move them.")
-    if not is_asked and any(any(getattr(one.read_details, "args", ())) for one in records):
-        return
     tops, depths = {path[0] for path in paths}, set(map(len, paths))
     has_splits = len(forms := set(map(_form, tops))) == 1 and None not in forms
     # A test set may have no classes.
@@ -35,11 +36,17 @@ def label_by_class(found: Found, records: list[Record], is_asked: bool) -> None:
         names = tops
     else:
         return
-    splits = [] if has_splits else _other_splits(found.root)
-    with about(f"{found.root}, whose labels depend on the splits beside it"):
-        classes = sorted(names.union(*map(_classes_in, splits)))
-    if len(classes) < 2 and not is_asked:
+    if not is_asked and _are_described(found.root, paths, inventory):
         return
+    splits = [] if has_splits else _other_splits(found.root, inventory)
+    for split in splits:
+        names = names | set(_classes_in(split, inventory))
+        if error := inventory.unreadable.get(split):
+            raise Error(f"{found.root}, whose labels depend on the splits beside it: {error}")
+    if len(names) < 2 and not is_asked:
+        return
+    places = [found.root / top for top in tops] if has_splits else [found.root, *splits]
+    classes = sorted(names.union(*(_empty_classes(place, inventory) for place in places)))
     labels = {name: label for label, name in enumerate(classes)}
 
     def labelled(record: Record, path: list[str]) -> Record:
@@ -49,6 +56,7 @@ def label_by_class(found: Found, records: list[Record], is_asked: bool) -> None:
         return record._replace(read_details=partial(_with, record, label, meta))
 
     found.classes, found.records = classes, map(labelled, records, paths)
+    found.reading = "a folder for each class (--layout classes)"
     found.split = found.root.name if splits else None
     where = f"the splits of {found.root}" if has_splits else str(found.root)
     where += "".join(f" and {one.name}" for one in splits)
@@ -58,12 +66,22 @@ def label_by_class(found: Found, records: list[Record], is_asked: bool) -> None:
     )
 
 
+def _are_described(root: Path, paths: list[list[str]], inventory: Inventory) -> bool:
+    """What a downloader leaves, such as `a.info.json`, describes nothing."""
+    for above, its in groupby(paths, lambda path: path[:-1]):
+        files = inventory.folder(root.joinpath(*above)).files
+        beside = by_key(name for name in files if not name.endswith((".info.json", ".caption.txt")))
+        if beside and any(any(companions_of(path[-1], beside)[:2]) for path in its):
+            return True
+    return False
+
+
 def in_split(record: Record, split: str) -> Record:
     return record._replace(read_details=partial(_with, record, None, {"split": split}))
 
 
-def _with(record: Record, label: int | None, meta: dict[str, str]) -> Details:
-    details = record.read_details()
+def _with(record: Record, label: int | None, meta: dict[str, str], reader: TextReader) -> Details:
+    details = record.read_details(reader)
     label_given = details.label if label is None else label
     return replace(details, label=label_given, meta={**details.meta, **meta})
 
@@ -79,19 +97,23 @@ def _form(name: str) -> str | None:
     return form if count else None
 
 
-def _other_splits(root: Path) -> list[Path]:
-    if (form := _form(root.name)) is None:
-        return []
-    try:
-        names = listing(root.parent)[0]
-    except Error:  # Then there are none that could be packed beside it.
-        return []
+def _other_splits(root: Path, inventory: Inventory) -> list[Path]:
+    names = inventory.folder(root.parent).subfolders if (form := _form(root.name)) else []
     return [root.parent / name for name in names if name != root.name and _form(name) == form]
 
 
-def _classes_in(split: Path) -> Iterator[str]:
-    for name in listing(split)[0]:
-        folders, files = listing(split / name)
-        frames = (has_frames(listing(split / name / one)[1]) for one in folders)
-        if any(map(is_video_name, files)) or any(frames):
+def _classes_in(split: Path, inventory: Inventory) -> Iterator[str]:
+    for name in inventory.folder(split).subfolders:
+        folder = inventory.folder(split / name, keep=False)
+        inner = (inventory.folder(split / name / one, keep=False) for one in folder.subfolders)
+        if any(map(is_video_name, folder.files)) or any(one.has_frames for one in inner):
+            yield name
+
+
+def _empty_classes(place: Path, inventory: Inventory) -> Iterator[str]:
+    """They count, as do unreadable ones, or the classes after them would shift."""
+    for name in inventory.folder(place).subfolders:
+        folders, files, images = inventory.folder(place / name, keep=False)
+        is_empty = not (folders or images or any(one[0] != "." for one in files))
+        if is_empty and name != "lost+found" and str(place / name) != inventory.output:
             yield name

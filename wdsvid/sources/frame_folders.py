@@ -8,25 +8,22 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from wdsvid.errors import Error, MissingFileError, UsageError
+from wdsvid.sources.names import NUMBERED_IMAGE
 from wdsvid.sources.origins import MediaFile, Sequences
 from wdsvid.storage.paths import Stamp, listing, path_of, read_file, stamp_or_blank
 
-_NUMBERED = re.compile(r"(.*?)(\d{1,9})(\.(?:jpe?g|png))", re.IGNORECASE)
 _FLOW_PREFIX = re.compile(r"(?:flow[_-]?|.*[_-](?=[xy][_-]$))?([xy])(?:[_-].*)?", re.IGNORECASE)
+_SURELY_FLOW = re.compile(r"flow.*|[xy][_-]?", re.IGNORECASE)
 _TEMPLATE = re.compile(r"([^{}%]*)(?:\{0?(?::\d*d?)?\}|%\d*d)([^{}%]*)")
 _LARGEST_IMAGE = 1 << 30
 _IMAGES_COMPARED = 16
+
+Series = dict[tuple[str, str], dict[int, str]]  # Names by number, by what is before and after it.
 
 
 def check_template(template: str | None) -> None:
     if template is not None and not _TEMPLATE.fullmatch(template):
         raise UsageError(f"image_tmpl is {template!r}; give one such as img_{{:05d}}.jpg.")
-
-
-def has_frames(names: list[str]) -> bool:
-    """PNGs alone are not taken for frames unless they are asked for: they are often masks."""
-    matches = filter(None, map(_NUMBERED.fullmatch, names))
-    return sum(match[3].lower() != ".png" for match in matches) > 1
 
 
 class FrameFolder(NamedTuple):
@@ -42,9 +39,8 @@ class FrameFolder(NamedTuple):
         return sum(stamp_or_blank(one).size * len(n) for one, n in zip(firsts, files, strict=True))
 
     def length(self) -> int:
-        files = self._files()
-        leading = files.get("rgb") or files["flow_x"]
-        return max(leading) + 1 - (min(leading) if self.base is None else self.base)
+        leading, base = self._leading(self._files())
+        return max(leading) + 1 - base
 
     def glimpse(self) -> bytes:
         firsts = (next(iter(names.values())) for names in self._files_if_any())
@@ -62,13 +58,13 @@ class FrameFolder(NamedTuple):
 
     def sequences(self, frames: range | None) -> Sequences:
         files = self._files()
-        leading = files.get("rgb") or files["flow_x"]
-        base = min(leading) if self.base is None else self.base
+        leading, base = self._leading(files)
         frames = frames or range(max(leading) + 1 - base)
         sequences = {}
         for stream, names in files.items():
             # Flow may be numbered from 0 where its frames are numbered from 1, or the reverse.
-            first = frames.start + (min(names) if self.base is None and min(names) < 2 else base)
+            is_from_start = min(names) < 2 and (self.base is None or min(leading) < 2)
+            first = frames.start + base + (min(names) - min(leading)) * is_from_start
             numbers = range(first, first + len(frames))
             present = list(takewhile(names.__contains__, numbers))
             if len(present) < len(numbers):
@@ -88,6 +84,12 @@ class FrameFolder(NamedTuple):
     def __str__(self) -> str:
         return self.location
 
+    def _leading(self, files: dict[str, dict[int, str]]) -> tuple[dict[int, str], int]:
+        """The images that count the frames, and the number in the name of frame 0."""
+        leading = files.get("rgb") or files["flow_x"]
+        is_own = self.base is None or ("rgb" not in files and min(leading) < 2)
+        return leading, min(leading) if is_own else self.base or 0
+
     def _read(self, names: list[str]) -> Iterator[tuple[str, bytes]]:
         folder = path_of(self.location)
         return ((name, read_file(folder / name, _LARGEST_IMAGE)) for name in names)
@@ -104,24 +106,10 @@ class FrameFolder(NamedTuple):
             _, names = listing(path_of(self.location))
         except MissingFileError:
             raise Error(f"{self}: there is no such folder. Check the path.") from None
-        wanted = self.template and _TEMPLATE.fullmatch(self.template)
-        series: dict[str, dict[tuple[str, str], dict[int, str]]] = defaultdict(dict)
-        for name in names:
-            if not (match := _NUMBERED.fullmatch(name)):
-                continue
-            prefix, suffix = match[1], match[3].lower()
-            flow = _FLOW_PREFIX.fullmatch(prefix)
-            if wanted and (prefix, suffix) == (wanted[1], wanted[2].lower()):
-                flow = None
-            elif wanted and not flow:
-                continue
-            stream = f"flow_{flow[1].lower()}" if flow else "rgb"
-            numbered = series[stream].setdefault((prefix, suffix), {})
-            if numbered.setdefault(int(match[2]), name) != name:
-                raise Error(f"{self}: two images have the number of {name}. Remove one.")
+        series = _by_stream(self._series(names), self.template)
         for kinds in series.values():
             if len(kinds) > 1:
-                a, b = (next(iter(one.values())) for one in list(kinds.values())[:2])
+                a, b = (next(iter(one.values())) for one in kinds[:2])
                 raise Error(
                     f"{self}: it has images like {a} and like {b}. Choose with --image-tmpl."
                 )
@@ -130,4 +118,36 @@ class FrameFolder(NamedTuple):
                 f"{self}: it has no numbered images such as {self.template or '00001.jpg'}, or x "
                 "flow without y. Check the folder, or give --image-tmpl."
             )
-        return {stream: next(iter(series[stream].values())) for stream in sorted(series)}
+        return {stream: series[stream][0] for stream in sorted(series)}
+
+    def _series(self, names: list[str]) -> Series:
+        chosen = self.template and _TEMPLATE.fullmatch(self.template)
+        pattern = NUMBERED_IMAGE
+        if chosen:  # Its tail may hold digits too.
+            prefix, tail = re.escape(chosen[1]), re.escape(chosen[2])
+            pattern = re.compile(rf"(?P<prefix>{prefix})(?P<number>\d{{1,9}})(?P<tail>(?i:{tail}))")
+        series: Series = defaultdict(dict)
+        for name in names:
+            if match := pattern.fullmatch(name) or NUMBERED_IMAGE.fullmatch(name):
+                numbered = series[match["prefix"], match["tail"].lower()]
+                if numbered.setdefault(int(match["number"]), name) != name:
+                    raise Error(f"{self}: two images have the number of {name}. Remove one.")
+        return series
+
+
+def _by_stream(series: Series, template: str | None) -> dict[str, list[dict[int, str]]]:
+    chosen = template and _TEMPLATE.fullmatch(template)
+    axes = {key: m[1].lower() for key in series if (m := _FLOW_PREFIX.fullmatch(key[0]))}
+    has_plain = any(tail.rfind(".") == 0 for _, tail in series)
+    streams = defaultdict(list)
+    for (prefix, tail), names in series.items():
+        axis = axes.get((prefix, tail))
+        if chosen and (prefix, tail) == (chosen[1], chosen[2].lower()):
+            streams["rgb"].append(names)
+        elif has_plain and tail.rfind("."):
+            continue  # Such as 00001_vis.jpg beside 00001.jpg.
+        elif axis and (len(set(axes.values())) == 2 or _SURELY_FLOW.fullmatch(prefix)):
+            streams[f"flow_{axis}"].append(names)  # Otherwise it is named after a video.
+        elif not chosen:
+            streams["rgb"].append(names)
+    return streams

@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import Any, Literal
 
 from wdsvid.errors import Error, counted
-from wdsvid.sources import lists
 from wdsvid.sources.frame_folders import FrameFolder
+from wdsvid.sources.inventory import Inventory
+from wdsvid.sources.layouts import lists
 from wdsvid.sources.names import SOUND_SUFFIXES, Finder, joined, without_suffix
 from wdsvid.sources.origins import Images, MediaFile
-from wdsvid.sources.record import Options, Record
+from wdsvid.sources.parsing.text import TextReader
+from wdsvid.sources.record import Options, Record, Source
 from wdsvid.storage.paths import path_of
 
 Role = Literal["flow", "sound"]
@@ -19,12 +21,15 @@ Lookup = Callable[[str], Any]
 
 
 def join(
-    records: Iterable[Record], role: Role, options: Options, notes: list[str]
+    records: Iterable[Record], role: Role, options: Options, inventory: Inventory, notes: list[str]
 ) -> Iterator[Record]:
     path = path_of(getattr(options, role))
     if not path.exists():
         raise Error(f"{path}: there is no such file or folder. Check the path of the {role}.")
-    look_up = (_in_list if lists.recognises(path, options) else _in_folder)(path, role, options)
+    source = Source(path, replace(options, root=None), inventory, TextReader(options.encoding))
+    look_up = (
+        _in_list(source, role) if lists.recognises(source) else _in_folder(path, role, options)
+    )
     matched, unmatched = 0, []
     for record in records:
         origin = look_up(without_suffix(record.name))
@@ -58,11 +63,12 @@ def _in_folder(path: Path, role: Role, options: Options) -> Lookup:
     return look_up
 
 
-def _in_list(path: Path, role: Role, options: Options) -> Lookup:
+def _in_list(source: Source, role: Role) -> Lookup:
     """A database knows only the last part of each name, which will do where it is unique."""
+    path = source.path
     by_name: dict[str, Any] = {}
     by_last: defaultdict[str, set[str]] = defaultdict(set)
-    for record in lists.find(path, replace(options, root=None)).records:
+    for record in lists.find(source).records:
         origin = record.sound if role == "sound" else record.origin
         if origin is None or (role == "flow" and not isinstance(origin, Images)):
             raise Error(f"{path}: {record.name} is not {role}. Check which list was given.")

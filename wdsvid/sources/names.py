@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache
 from itertools import repeat
 from pathlib import Path
 from unicodedata import normalize
@@ -17,7 +17,12 @@ VIDEO_SUFFIXES = (
     *(".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".ts", ".vob", ".webm", ".wmv"),
 )
 SOUND_SUFFIXES = (".wav", ".flac", ".m4a", ".mp3", ".aac", ".ogg", ".opus", ".aiff", ".aif")
+TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz")
+NUMBERED_IMAGE = re.compile(
+    r"(?P<prefix>.*?)(?P<number>\d{1,9})(?P<tail>\D*?(?P<suffix>\.jpe?g|\.png))", re.IGNORECASE
+)
 
+_LONGEST_PATH = 16_384
 _UNCLEAN = re.compile(r"[\\\0]|/[/.\s]")
 
 
@@ -40,8 +45,8 @@ def name_below(path: Path, root: Path) -> str:
 def cleaned(written: str) -> str:
     """A path as a list gives it, in one spelling."""
     written = written.strip()
-    if "\0" in written or not written:
-        raise Error(f"the path {written!r} is not a possible file name. Correct it.")
+    if "\0" in written or not 0 < len(written) <= _LONGEST_PATH:
+        raise Error(f"the path {written[:200]!r} is not a possible file name. Correct it.")
     return written if is_url(written) else posixpath.normpath(written.replace("\\", "/"))
 
 
@@ -60,7 +65,7 @@ class Finder:
 
     def __init__(self, root: Path) -> None:
         self.root = str(root).rstrip("/")
-        self._entries = lru_cache(maxsize=4096)(_entries)
+        self._entries = cache(_entries)
 
     def find(
         self, name: str, suffixes: tuple[str, ...], folders: bool = True

@@ -6,8 +6,11 @@ a `glimpse` of its content, by which appending knows it again.
 
 import hashlib
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple, Protocol, runtime_checkable
 
+from wdsvid.errors import Error
+from wdsvid.redaction import redacted
 from wdsvid.storage.inputs import INPUTS
 from wdsvid.storage.paths import Stamp, stamp_or_blank
 from wdsvid.storage.ranges import File
@@ -33,6 +36,12 @@ class MediaFile(NamedTuple):
     def stamps(self) -> list[Stamp]:
         return [stamp_or_blank(self.location)]
 
+    def head(self) -> bytes:
+        """Blank if it cannot be read."""
+        with suppress(Error, OSError):
+            return File(self.location, INPUTS).read(0, min(self.size(), 64))
+        return b""
+
     def glimpse(self) -> bytes:
         offset, size = self.place or (0, self.size())
         starts = {0, size // 2, max(0, size - GLIMPSE)} if size else set()
@@ -40,7 +49,7 @@ class MediaFile(NamedTuple):
         return b"".join(read(offset + n, offset + min(size, n + GLIMPSE)) for n in sorted(starts))
 
     def __str__(self) -> str:
-        return f"{self.location}/{self.member}" if self.member else self.location
+        return redacted(self.location) + f"/{self.member}" * bool(self.member)
 
 
 class MediaBytes(NamedTuple):

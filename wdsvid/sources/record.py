@@ -1,16 +1,22 @@
-"""What every layout yields."""
+"""What every layout is given, and what it yields."""
 
 import hashlib
 import zlib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from wdsvid.annotations.drafts import Draft
+from wdsvid.redaction import redacted
 from wdsvid.shards.sample import Label, Span
+from wdsvid.sources.inventory import Inventory
+from wdsvid.sources.names import name_below
 from wdsvid.sources.origins import Images, MediaBytes, MediaFile, Origin, PackedSample
+from wdsvid.sources.parsing.text import TextReader
+from wdsvid.sources.tally import Tally
 
 
 @dataclass
@@ -22,7 +28,7 @@ class Details:
     meta: dict[str, Any] = field(default_factory=dict)
     drafts: list[Draft] = field(default_factory=list)
 
-    def __call__(self) -> "Details":
+    def __call__(self, _: TextReader) -> "Details":
         """Details that are already known can stand in a record."""
         return self
 
@@ -32,7 +38,7 @@ class Record(NamedTuple):
 
     name: str  # Its path below the layout's root.
     origin: Origin | None  # None if it is sound alone.
-    read_details: Callable[[], Details]
+    read_details: Callable[[TextReader], Details]
     span: Span | None = None
     sound: MediaFile | MediaBytes | None = None
     flow: Images | None = None
@@ -84,6 +90,9 @@ class Refusal:
     source: str
     cause: str
 
+    def __post_init__(self) -> None:
+        vars(self).update(source=redacted(self.source), cause=redacted(self.cause))
+
 
 @dataclass
 class Found:
@@ -95,6 +104,9 @@ class Found:
     notes: list[str] = field(default_factory=list)
     classes: list[str] = field(default_factory=list)  # If labels are positions in this list.
     split: str | None = None  # Its name, if it is one of several splits.
+    reading: str = ""  # What the source was taken for, and the options that override that.
+    tally: Tally = field(default_factory=Tally)
+    unclaimed_pngs: Tally = field(default_factory=Tally)  # By folder. Some may be masks.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,3 +122,31 @@ class Options:
     image_tmpl: str | None = None
     flow: str | None = None
     sound: str | None = None
+    encoding: str | None = None
+    companions: bool = True
+    output: str = ""
+
+
+@dataclass(frozen=True)
+class Source:
+    """One path that `pack` was given."""
+
+    path: Path
+    options: Options
+    inventory: Inventory
+    reader: TextReader
+
+    @cached_property
+    def is_folder(self) -> bool:
+        return self.path.is_dir()
+
+    @property
+    def root(self) -> Path:
+        return self.path if self.is_folder else self.path.parent
+
+    def unreadable_folders(self) -> list[Refusal]:
+        """For a layout that would have taken the videos in them. Call it after the walk."""
+        failures = self.inventory.unreadable if self.is_folder else {}
+        inside = [one for one in failures if self.path in (one, *one.parents)]
+        self.inventory.claimed.update(map(str, inside))
+        return [Refusal(name_below(one, self.path), str(failures[one])) for one in inside]

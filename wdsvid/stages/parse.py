@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from wdsvid.errors import UsageError
 from wdsvid.media.video import Video
 from wdsvid.shards.sample import Sample, read_sample, sample_name
-from wdsvid.sources.tars import is_packed, read_foreign_sample, video_member
+from wdsvid.sources.layouts.packed import is_packed
+from wdsvid.sources.layouts.tars import read_foreign_sample
 from wdsvid.stages.base import Stage
 from wdsvid.stages.randomness import SEED, derive_seed, fresh_seed
 from wdsvid.storage.ranges import Bytes, MemoryBytes
@@ -42,8 +43,8 @@ class Parse(Stage):
             key = sample["__key__"]
             if is_packed(members):
                 sample = read_sample(url, key, members)
-            elif video_member(members):
-                sample = read_foreign_sample(url, key, members)
+            elif foreign := read_foreign_sample(url, key, members):
+                sample = foreign
             else:
                 _log.warning("wdsvid skipped %s: it has no video.", sample_name(url, key))
                 return None

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from wdsvid import watchdog
 from wdsvid.errors import Error, MissingFileError, UnavailableError, counted
+from wdsvid.redaction import redacted
 
 Result = TypeVar("Result")
 
@@ -109,7 +110,8 @@ def retrying(
             is_passing = fault_of(error) is Fault.PASSING
             if not is_passing or failures > retries or told > LONGEST_TOLD_PAUSE:
                 raise given_up(location, error, verb, failures) from error
-            _log.info("retrying %s after %s (%r)", location, counted(failures, "failure"), error)
+            account = f"{location} after {counted(failures, 'failure')} ({error!r})"
+            _log.info("retrying %s", redacted(account))
             usual = min(FIRST_PAUSE * 2 ** min(failures - 1, 16), _LONGEST_PAUSE) * bool(failures)
             if not _pause(told + usual * _jitter.uniform(0.5, 1)):
                 raise UnavailableError(f"{location} is no longer wanted.") from error

@@ -45,7 +45,9 @@ def split(location: str) -> tuple[str, str]:
 
 
 def parse_size(size: int | str, name: str) -> int:
-    match = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i)?)?b?", str(size).strip().lower())
+    match = re.fullmatch(
+        r"(\d{1,18}(?:\.\d*)?|\.\d+)\s*(?:([kmgt])(i)?)?b?", str(size).strip().lower()
+    )
     size_bytes = match and int(float(match[1]) * (1024 if match[3] else 1000) ** _POWERS[match[2]])
     if not size_bytes:
         raise UsageError(f"{name} is {size!r}; give one such as 1GB, 500MB or 64MiB.")

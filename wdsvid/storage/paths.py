@@ -4,7 +4,7 @@ import io
 import os
 import posixpath
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -14,7 +14,7 @@ from wdsvid import watchdog
 from wdsvid.errors import Error, MissingFileError, Outage, UnreadableError, UsageError
 from wdsvid.storage.faults import Fault, StorageError, given_up
 from wdsvid.storage.inputs import INPUTS
-from wdsvid.storage.locations import is_url
+from wdsvid.storage.locations import is_http, is_url
 from wdsvid.storage.ranges import (
     Bytes,
     File,
@@ -62,7 +62,7 @@ class _Url:
 
     @property
     def parent(self) -> "_Url":
-        return _Url(self.text.rpartition("/")[0]) if self.text.count("/") > 2 else self
+        return _Url(self._path.rpartition("/")[0]) if self._path.count("/") > 2 else self
 
     @property
     def parents(self) -> list["_Url"]:
@@ -70,7 +70,11 @@ class _Url:
 
     @property
     def name(self) -> str:
-        return self.text.rpartition("/")[2]
+        return self._path.rpartition("/")[2]
+
+    @property
+    def _path(self) -> str:
+        return self.text.partition("?")[0] if is_http(self.text) else self.text
 
     @property
     def stem(self) -> str:
@@ -185,27 +189,6 @@ def _is_folder(entry: "os.DirEntry[str]") -> bool:
         return entry.is_dir()
     except OSError:  # A link that loops.
         return False
-
-
-def walk(
-    top: Path, on_error: Callable[[Path, Error], None]
-) -> Iterator[tuple[Path, list[str], list[str]]]:
-    """As `os.walk`, in sorted order, and following each link once."""
-    visited, waiting = set(), [top]
-    while waiting:
-        folder = waiting.pop()
-        if (real := str(folder) if is_url(str(folder)) else os.path.realpath(folder)) in visited:
-            continue
-        visited.add(real)
-        try:
-            subfolders, names = listing(folder)
-        except UsageError:
-            raise
-        except Error as error:
-            on_error(folder, error)
-            continue
-        yield folder, subfolders, names
-        waiting += [folder / name for name in reversed(subfolders)]
 
 
 def fetch(location: str, place: tuple[int, int] | None, scratch: Path) -> Bytes:

@@ -1,6 +1,5 @@
 """Room for what grows with a video's length: in memory while it is small, and then on disk."""
 
-import pickle
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator
@@ -15,10 +14,7 @@ Place = tuple[int, int]  # A start and a stop.
 
 
 class Spool:
-    """Bytes that are only added to. Their file has no name, and goes when this does.
-
-    Spools that may be held by the thousand should be `in_memory`, as a pickled copy is.
-    """
+    """Bytes that are only added to. Their file has no name, and goes when this does."""
 
     def __init__(self, pieces: Iterable[bytes] = (), in_memory: bool = False) -> None:
         self._file = tempfile.SpooledTemporaryFile(0 if in_memory else MOST_IN_MEMORY)  # noqa: SIM115
@@ -41,12 +37,6 @@ class Spool:
 
     def prefetch(self, start: int, stop: int) -> None:
         pass
-
-    def put(self, value: Any) -> Place:
-        return self.add(pickle.dumps(value, pickle.HIGHEST_PROTOCOL))
-
-    def get(self, place: Place) -> Any:
-        return pickle.loads(self.read(*place))  # From `put`, and not from a dataset.
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Spool, ([self.read(0, self.size)], True)

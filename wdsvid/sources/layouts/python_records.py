@@ -7,19 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from wdsvid.annotations.by_frame import ByFrame
+from wdsvid.annotations.by_frame import by_frame
 from wdsvid.annotations.drafts import ReadyMasks
 from wdsvid.annotations.masks import encode_mask
 from wdsvid.errors import Error, UsageError
 from wdsvid.sources.frame_folders import FrameFolder
 from wdsvid.sources.names import cleaned
 from wdsvid.sources.origins import MediaBytes, MediaFile, Origin
+from wdsvid.sources.parsing.sidecar import details_of
+from wdsvid.sources.parsing.values import as_integer, as_plain, as_span, as_text, wrong
 from wdsvid.sources.record import Found, Options, Record, Refusal
-from wdsvid.sources.sidecar import details_of
-from wdsvid.sources.text import as_integer, as_plain, as_span, as_text, wrong
 from wdsvid.storage.locations import is_url
 from wdsvid.storage.paths import path_of
-from wdsvid.storage.spool import Spool
 
 
 def find(given: Iterable[Any], options: Options) -> Found:
@@ -69,10 +68,9 @@ def _record(fields: dict[str, Any], root: Path, options: Options) -> Record:
     origin: Origin = file(video, "video")
     if isinstance(origin, MediaFile) and os.path.isdir(origin.location):  # noqa: PTH112
         origin = FrameFolder(origin.location, options.image_tmpl)
-    spool = Spool(in_memory=True)
-    tracks = [_Track(track, spool) for track in fields.pop("tracks", None) or ()]
+    tracks = [_Track(track) for track in fields.pop("tracks", None) or ()]
     plain = {**as_plain(fields), "tracks": [one.fields for one in tracks]}
-    details = details_of(plain, root, name, spool)
+    details = details_of(plain, root, name)
     for draft, track in zip(details.drafts, tracks, strict=True):
         draft.masks, draft.array_lengths = track.masks or draft.masks, tuple(track.lengths)
     return Record(name, origin, details, span, None if audio is None else file(audio, "audio"))
@@ -81,7 +79,7 @@ def _record(fields: dict[str, Any], root: Path, options: Options) -> Record:
 class _Track:
     """A track's arrays, turned into what the JSON would say and into encoded masks."""
 
-    def __init__(self, given: Any, spool: Spool) -> None:
+    def __init__(self, given: Any) -> None:
         if not isinstance(given, Mapping):
             raise wrong("a track", given, "a dict")
         fields, self.masks = dict(given), None
@@ -97,7 +95,7 @@ class _Track:
             ]
         masks = {} if fields.get("masks") is None else self._by_frame(fields["masks"])
         if not any(isinstance(mask, str | os.PathLike) for mask in masks.values()):
-            self.masks, fields["masks"] = _encoded(masks, fields.pop("mask_id", None), spool), None
+            self.masks, fields["masks"] = _encoded(masks, fields.pop("mask_id", None)), None
         self.fields = as_plain(fields)
 
     def _by_frame(self, values: Any) -> dict[Any, Any]:
@@ -118,7 +116,7 @@ def _unless_nan(value: Any) -> Any:
     )
 
 
-def _encoded(masks: Mapping[Any, Any], mask_id: int | None, spool: Spool) -> ReadyMasks | None:
+def _encoded(masks: Mapping[Any, Any], mask_id: int | None) -> ReadyMasks | None:
     encoded, shapes = {}, set()
     for frame, mask in masks.items():
         if mask is None:
@@ -135,5 +133,5 @@ def _encoded(masks: Mapping[Any, Any], mask_id: int | None, spool: Spool) -> Rea
                 f"the mask of frame {frame} has several values. Threshold it, or give mask_id."
             )
         encoded[as_integer(frame, "a mask's frame")] = encode_mask(chosen)
-    rows = ByFrame(spool, encoded.items())
+    rows = by_frame(encoded.items())
     return ReadyMasks(rows, shapes.pop()[::-1], mask_id and int(mask_id)) if shapes else None

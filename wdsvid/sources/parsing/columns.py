@@ -4,14 +4,17 @@ import ast
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from wdsvid.errors import Error, UsageError, check_choice
 from wdsvid.shards.sample import Span
 from wdsvid.sources.names import is_video_name
+from wdsvid.sources.parsing.sidecar import are_tracks, drafts_of
+from wdsvid.sources.parsing.tables import Header
+from wdsvid.sources.parsing.text import TextReader, parse_json
+from wdsvid.sources.parsing.values import as_caption, as_label, as_span, check_depth
 from wdsvid.sources.record import Details
-from wdsvid.sources.tables import Header
-from wdsvid.sources.text import as_caption, as_label, as_span
+from wdsvid.storage.paths import path_of
 
 # Each role's usual names, best first, in lower case and without separators.
 ROLES = {
@@ -20,13 +23,17 @@ ROLES = {
     "label": "label labels",
     "audio": "audio audiopath audiofilename",
     "start": "start starttime timestart startseconds startsec",
-    "end": "end endtime timeend endseconds endsec",
+    "end": "end endtime timeend endseconds endsec stop stoptime",
     "start_frame": "startframe framestart",
-    "end_frame": "endframe frameend",
+    "end_frame": "endframe frameend stopframe",
     "timestamp": "timestamp",
+    "tracks": "tracks",
 }
 _TIMES, _FRAMES = ("start", "end"), ("start_frame", "end_frame")
-_NUMBER_LIST = re.compile(r"\[?\s*\d+(?:\s*[,;| ]\s*\d+)*\s*\]?|\[\s*\]")
+_NUMBER_LIST = re.compile(r"\[?\s*+-?\d++(?:[\s,;|]++-?\d++)*+\s*+\]?|\[\s*+\]")
+_QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")
+_TEXT_LIST = re.compile(rf"\[\s*+(?:(?:{_QUOTED.pattern})[\s,]*+)++\]")
+_WHOLE_WITH_COMMA = re.compile(r"-?\d++,0++")
 
 Roles = Mapping[str, int]
 
@@ -78,6 +85,20 @@ def roles_of(header: Header, chosen: Mapping[str, str], is_first: bool) -> Roles
     return roles
 
 
+def unpaired(header: Header, roles: Roles) -> str | None:
+    """A note on a column that is one end of a span, if nothing is known as the other."""
+    if any(set(pair) <= roles.keys() for pair in (_TIMES, _FRAMES)):
+        return None
+    for start, end in (_TIMES, _FRAMES):
+        if end in roles:
+            remedy = f"--column {start}=NAME names one."
+            return f"{header[roles[end]]} has no start, so spans begin at 0. {remedy}"
+        starts = ROLES[start].split()
+        if name := next((name for name in header if _plain(name) in starts), None):
+            return f"{name} has no end, so videos were not cut. --column {end}=NAME names one."
+    return None
+
+
 def span_of(cells: Sequence[Any], roles: Roles) -> Span | None:
     for pair in (_FRAMES, _TIMES):
         if pair[1] in roles:
@@ -88,30 +109,53 @@ def span_of(cells: Sequence[Any], roles: Roles) -> Span | None:
 
 
 def literal(cell: Any) -> Any:
-    """A Python list literal, as Panda-70M's cells are. It is parsed, and never run."""
+    """A list as JSON, Python or NumPy prints it. It is parsed, and never run."""
     if isinstance(cell, str) and cell.startswith("["):
+        with suppress(Error):
+            check_depth(values := parse_json(cell))
+            return values
         with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+            if _TEXT_LIST.fullmatch(cell):  # Python would join NumPy's, which has no commas.
+                return [ast.literal_eval(text) for text in _QUOTED.findall(cell)]
             return ast.literal_eval(cell)
     return cell
 
 
-def label_in(cell: Any) -> Any:
+def label_in(cell: Any, has_decimal_commas: bool) -> Any:
+    if isinstance(cell, str) and has_decimal_commas and _WHOLE_WITH_COMMA.fullmatch(cell):
+        return cell.partition(",")[0]
     if isinstance(cell, str) and not cell.isdigit() and _NUMBER_LIST.fullmatch(cell):
-        return re.findall(r"\d+", cell)
+        return re.findall(r"-?\d+", cell)
     return None if cell == "" or cell != cell else cell
 
 
-def details_of(header: Header, cells: Sequence[Any], roles: Roles, has_lists: bool) -> Details:
-    """If the manifest `has_lists` of labels, a single one becomes a list too."""
-    used = {i for role, i in roles.items() if role not in ("audio", "timestamp")}
-    meta = {name or f"column {i}": cells[i] for i, name in enumerate(header) if i not in used}
-    details = Details(meta=meta)
+class Schema(NamedTuple):
+    """What the rows under one header share."""
+
+    file: str
+    header: Header
+    roles: Roles
+    has_label_lists: bool  # Then a single label becomes a list too.
+    has_decimal_commas: bool
+
+
+def details_of(schema: Schema, cells: Sequence[Any], _: TextReader) -> Details:
+    file, header, roles, has_lists, has_decimal_commas = schema
+    used = {i for role, i in roles.items() if role not in ("audio", "timestamp", "tracks")}
+    details = Details()
+    if "tracks" in roles and are_tracks(tracks := literal(cells[roles["tracks"]])):
+        details.drafts = drafts_of(tracks, path_of(file).parent, file)
+        used.add(roles["tracks"])
+    meta = details.meta
+    meta |= {name or f"column {i}": cells[i] for i, name in enumerate(header) if i not in used}
     if "caption" in roles:
         caption, name = cells[roles["caption"]], header[roles["caption"]]
         if isinstance(caption, int | float):
             caption = str(caption) if caption == caption else None
+        elif isinstance(caption, str) and _TEXT_LIST.fullmatch(caption):
+            caption = literal(caption)
         details.caption = as_caption(caption, name, meta)
     if "label" in roles:
-        label = as_label(label_in(cells[roles["label"]]))
+        label = as_label(label_in(cells[roles["label"]], has_decimal_commas and not has_lists))
         details.label = [label] if has_lists and isinstance(label, int) else label
     return details

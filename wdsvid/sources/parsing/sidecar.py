@@ -2,59 +2,73 @@
 
 from array import array
 from collections.abc import Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from wdsvid.annotations.by_frame import ByFrame
+from wdsvid.annotations.by_frame import by_frame
 from wdsvid.annotations.drafts import Detection, Draft
 from wdsvid.annotations.mask_files import MaskFiles, colour_value
-from wdsvid.errors import Error
-from wdsvid.sources.large_json import convert_json, items_of, pairs_of, whole
-from wdsvid.sources.record import Details
-from wdsvid.sources.text import (
+from wdsvid.errors import Error, about
+from wdsvid.sources.parsing.text import TextReader
+from wdsvid.sources.parsing.values import (
     as_caption,
     as_detection,
     as_integer,
     as_label,
     as_list,
     as_name,
+    as_object,
     as_text,
     pop_key,
     wrong,
 )
-from wdsvid.storage.spool import Spool
+from wdsvid.sources.record import Details
 
 _TRACK_KEYS = ("id", "part", "boxes", "valid_frames", "control_frame", "masks", "mask_id")
 _BOX_KEYS = ("frame", "box", "confidence")
 
 
-def read_sidecar(path: Path) -> Details:
-    return convert_json(
-        path, lambda one: details_of(dict(pairs_of(one, "its content")), path.parent, path, Spool())
-    )
+@lru_cache(maxsize=1)  # The spans of a video share it. Each job has a reader of its own.
+def read_sidecar(path: Path, reader: TextReader) -> Details:
+    with about(path):
+        return details_of(as_object(reader.json(path), "its content"), path.parent, path)
 
 
-def details_of(fields: Mapping[str, Any], folder: Path, origin: object, spool: Spool) -> Details:
+def details_of(fields: Mapping[str, Any], folder: Path, origin: object) -> Details:
     """Mask paths start from `folder`. Messages name `origin`."""
-    others = dict(fields)
-    tracks = pop_key(others, "tracks")
-    meta = {key: whole(value) for key, value in others.items()}
-    caption, label = pop_key(meta, "caption"), pop_key(meta, "label")
-    entries = enumerate(() if tracks is None else items_of(tracks, "tracks"))
-    drafts = [_draft(entry, f"tracks[{i}]", folder, origin, spool) for i, entry in entries]
-    seen = set()
-    for i, draft in enumerate(drafts):
-        if (draft.person, draft.part) in seen:
-            raise Error(f"tracks[{i}] repeats the {draft.part} of id {draft.person}. Join the two.")
-        seen.add((draft.person, draft.part))
+    meta = dict(fields)
+    caption, label, tracks = (pop_key(meta, key) for key in ("caption", "label", "tracks"))
+    drafts = drafts_of([] if tracks is None else tracks, folder, origin)
     if isinstance(meta.get("meta"), Mapping):
         meta |= meta.pop("meta")
     return Details(as_caption(caption, "caption", meta), as_label(label), meta, drafts)
 
 
+def are_tracks(value: Any) -> bool:
+    """Where the keys are not wdsvid's, `tracks` may be something else, such as those of sound."""
+    entries = value if isinstance(value, list) else ()
+    return any(isinstance(one, dict) and "part" in map(str.lower, one) for one in entries)
+
+
+def drafts_of(tracks: Any, folder: Path, origin: object) -> list[Draft]:
+    entries = enumerate(as_list(tracks, "tracks"))
+    drafts = [_draft(entry, f"tracks[{i}]", folder, origin) for i, entry in entries]
+    check_distinct(drafts)
+    return drafts
+
+
+def check_distinct(drafts: list[Draft]) -> None:
+    seen = set()
+    for i, draft in enumerate(drafts):
+        if (draft.person, draft.part) in seen:
+            raise Error(f"tracks[{i}] repeats the {draft.part} of id {draft.person}. Join the two.")
+        seen.add((draft.person, draft.part))
+
+
 def _fields(value: Any, what: str, known: tuple[str, ...]) -> dict[str, Any]:
     """The first two known keys are required. A misspelt key would lose data, so it is refused."""
-    fields = {str(key).lower(): item for key, item in pairs_of(value, what)}
+    fields = {str(key).lower(): item for key, item in as_object(value, what).items()}
     if unknown := [key for key in fields if key not in known]:
         raise Error(f"{what} has the unknown key {unknown[0]!r}. Use {', '.join(known)}.")
     if missing := [key for key in known[:2] if key not in fields]:
@@ -62,26 +76,26 @@ def _fields(value: Any, what: str, known: tuple[str, ...]) -> dict[str, Any]:
     return dict.fromkeys(known) | fields
 
 
-def _draft(entry: Any, what: str, folder: Path, origin: object, spool: Spool) -> Draft:
+def _draft(entry: Any, what: str, folder: Path, origin: object) -> Draft:
     fields = _fields(entry, what, _TRACK_KEYS)
     person = None if fields["id"] is None else as_integer(fields["id"], f"{what}.id")
-    draft = Draft(person, as_text(fields["part"], f"{what}.part"), ByFrame(spool))
+    draft = Draft(person, as_text(fields["part"], f"{what}.part"), [])
     draft.origins = dict.fromkeys(("detections", "valid_frames", "control_frame", "masks"), origin)
     if fields["boxes"] is not None:
-        boxes = enumerate(items_of(fields["boxes"], f"{what}.boxes"))
-        draft.detections.extend(_detection(box, f"{what}.boxes[{i}]") for i, box in boxes)
+        boxes = enumerate(as_list(fields["boxes"], f"{what}.boxes"))
+        draft.detections = by_frame(_detection(box, f"{what}.boxes[{i}]") for i, box in boxes)
     if fields["valid_frames"] is not None:
-        frames = items_of(fields["valid_frames"], f"{what}.valid_frames")
+        frames = as_list(fields["valid_frames"], f"{what}.valid_frames")
         draft.valid_frames = array("q", (as_integer(n, f"a valid frame of {what}") for n in frames))
     if fields["control_frame"] is not None:
         draft.control_frame = as_integer(fields["control_frame"], f"{what}.control_frame")
     if fields["masks"] not in (None, {}):
         names = (
             (as_integer(frame, f"a key of {what}.masks"), as_name(name, f"{what}.masks[{frame}]"))
-            for frame, name in pairs_of(fields["masks"], f"{what}.masks")
+            for frame, name in as_object(fields["masks"], f"{what}.masks").items()
         )
         mask_id = _mask_id(fields["mask_id"], f"{what}.mask_id")
-        draft.masks = MaskFiles(folder, ByFrame(spool, names), mask_id, exact=mask_id is not None)
+        draft.masks = MaskFiles(folder, by_frame(names), mask_id, exact=mask_id is not None)
     return draft
 
 

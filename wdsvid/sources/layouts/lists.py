@@ -12,10 +12,8 @@ from typing import cast
 
 from wdsvid.errors import Error
 from wdsvid.shards.sample import Label, Span
-from wdsvid.sources import lmdb_records
-from wdsvid.sources.columns import is_header
 from wdsvid.sources.frame_folders import FrameFolder
-from wdsvid.sources.list_lines import FORMS, Line, guess_form, read_list
+from wdsvid.sources.layouts import lmdb
 from wdsvid.sources.names import (
     SOUND_SUFFIXES,
     VIDEO_SUFFIXES,
@@ -26,36 +24,43 @@ from wdsvid.sources.names import (
     without_suffix,
 )
 from wdsvid.sources.origins import Images, MediaFile
-from wdsvid.sources.record import Details, Found, Options, Record, Refusal
+from wdsvid.sources.parsing.columns import is_header
+from wdsvid.sources.parsing.list_lines import FORMS, Line, guess_form, read_list
+from wdsvid.sources.parsing.text import TextReader
+from wdsvid.sources.parsing.values import as_span
+from wdsvid.sources.record import Details, Found, Record, Refusal, Source
 from wdsvid.storage.paths import path_of
 
 _SUFFIXES = (*VIDEO_SUFFIXES, *SOUND_SUFFIXES)
 
 
-def recognises(path: Path, options: Options) -> bool:
-    is_text = path.suffix.lower() in (".txt", ".csv", ".tsv", ".list", ".lst") and path.is_file()
-    return is_text or lmdb_records.is_database(path)
+def recognises(source: Source) -> bool:
+    is_text = source.path.suffix.lower() in (".txt", ".csv", ".tsv", ".list", ".lst")
+    return (is_text and not source.is_folder) or lmdb.is_database(source.path)
 
 
-def find(path: Path, options: Options) -> Found:
-    if not lmdb_records.is_database(path):
-        return _List(path, options, None).found
-    database = lmdb_records.records_of(path)
+def find(source: Source) -> Found:
+    path = source.path
+    source.inventory.reserved.add(str(path))
+    if not lmdb.is_database(path):
+        return _List(path, source, None).found
+    database = lmdb.records_of(path)
     sibling = (path.parent if path.name == "data.mdb" else path).with_suffix(".txt")
     if not sibling.is_file():
-        return Found(path, list(database.values()))
-    found = _List(sibling, options, database).found
+        return Found(path, list(database.values()), reading="AdaMML's database (--layout lmdb)")
+    found = _List(sibling, source, database).found
     found.root = path
     found.notes.append(f"{sibling} chose among the {len(database)} records of {path}.")
     return found
 
 
 class _List:
-    def __init__(self, path: Path, options: Options, database: dict[str, Record] | None) -> None:
-        self._path, self._options, self._database = path, options, database
+    def __init__(self, path: Path, source: Source, database: dict[str, Record] | None) -> None:
+        self._path, self._options, self._database = path, (options := source.options), database
         root = path_of(options.root) if options.root else path.parent
         self._finder = Finder(root)
-        lines = list(read_list(path, options.separator, lambda name: bool(self._find(name))))
+        texts = list(source.reader.lines(path))
+        lines = list(read_list(texts, options.separator, lambda name: bool(self._find(name))))
         if not any(self._find(line.path) for line in lines):
             raise Error(
                 f"{path}: it is not a video, a folder, a manifest, or a list of files in {root}. "
@@ -65,17 +70,28 @@ class _List:
         titles = list(takewhile(partial(self._is_title, width), lines))
         lines = lines[len(titles) :]
         self._form = options.list_form or guess_form(path, lines, self._images_in)
-        self._leading = {"range": 2, "count": 1, "labels": 0}[self._form]
+        self._leading = FORMS[self._form].frame_numbers
+        if self._form == "label-range":
+            lines = [
+                one._replace(values=one.values[1:3] + one.values[:1] + one.values[3:])
+                for one in lines
+            ]
+        self._has_labels = 2 * sum(map(self._is_labelled, lines)) > len(lines)
         self._is_multiple = any(len(line.values) > self._leading + 1 for line in lines)
         self._uses = Counter(line.path for line in lines)
         self._base = int(not any(line.values[:1] == [0] for line in lines))
-        self.found = Found(root)
+        self._base |= self._form == "offset"
+        reading = f"a list of `{FORMS[self._form].line}` (--list-form {self._form})"
+        self.found = Found(root, reading=reading)
         self.found.notes += [f"{path}, line {one.number} was taken for a title." for one in titles]
         self.found.records = self._records(lines)
 
+    def _is_labelled(self, line: Line) -> bool:
+        return len(line.values) > self._leading or bool(line.text_label)
+
     def _is_title(self, width: int, line: Line) -> bool:
         """A title or header names no file, and lacks the numbers of the lines that do."""
-        if self._find(line.path) or without_suffix(line.path) != line.path:
+        if line.mistake or self._find(line.path) or without_suffix(line.path) != line.path:
             return False
         is_prose = bool(re.search(r"[\s,;|]", line.path)) or is_header({}, (line.path,))
         return len(line.values) < min(width, 2) or (not width and is_prose)
@@ -111,12 +127,18 @@ class _List:
                 self.found.refusals.append(refusal)
 
     def _record(self, line: Line) -> Record:
+        if line.mistake:
+            raise Error(line.mistake)
         if not (located := self._find(line.path)):
             where = self._finder.root if self._database is None else "the database"
             raise Error(f"{line.path} is not in {where}. Correct the line, or give --root.")
         name, is_images = located
-        if len(line.values) < self._leading:
-            raise Error(f"it has too few numbers for `{FORMS[self._form]}`. Correct the line.")
+        # With a number missing, its label would be taken for a frame.
+        is_short = self._leading and self._has_labels and not self._is_labelled(line)
+        if len(line.values) < self._leading or (
+            is_short and self._images_in(line) != line.values[-1]
+        ):
+            raise Error(f"it has too few numbers for `{FORMS[self._form].line}`. Correct the line.")
         labels = line.values[self._leading :]
         if labels and line.text_label:
             raise Error(
@@ -136,7 +158,9 @@ class _List:
         name = name.removeprefix(f"{self._finder.root}/")
         if is_images:
             images = FrameFolder(
-                location, self._options.image_tmpl, base if self._leading == 2 else None
+                location,
+                self._options.image_tmpl,
+                base if self._form in ("range", "offset") else None,
             )
             return Record(name, images, details, span, listed_frames=listed)
         if is_sound_name(name):
@@ -147,6 +171,9 @@ class _List:
         """The span, or else the number of frames that the line gives the whole video."""
         if not self._leading:
             return None, 0
+        if self._form in ("label-range", "offset"):
+            start, end = line.values[:2]
+            return as_span(start, start + end if self._form == "offset" else end, True), 0
         first, last = line.values[:2] if self._leading == 2 else (base, base + line.values[0] - 1)
         if not base <= first <= last < 2**31:
             raise Error(
@@ -158,5 +185,5 @@ class _List:
         return Span("frames", first - base, last - base + 1), 0
 
 
-def _relabelled(record: Record, label: Label) -> Details:
-    return replace(record.read_details(), label=label)
+def _relabelled(record: Record, label: Label, reader: TextReader) -> Details:
+    return replace(record.read_details(reader), label=label)

@@ -1,143 +1,69 @@
-"""Reading text and JSON as people save them, and the values inside."""
+"""The values that sources hold: captions, labels, times, boxes and metadata."""
 
 import base64
-import codecs
-import io
 import json
 import math
 import re
-from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
 from datetime import date, time, timedelta
 from decimal import Decimal
 from fractions import Fraction
-from functools import lru_cache, partial
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from typing import Any
 from uuid import UUID
 
-from wdsvid import watchdog
 from wdsvid.annotations.drafts import Detection
-from wdsvid.errors import Error, about
-from wdsvid.shards.sample import Label, Span
-from wdsvid.storage.paths import Stamp, read_file, reading, stamp_of
+from wdsvid.errors import Error
+from wdsvid.redaction import redacted
+from wdsvid.shards.sample import OPEN_END, Label, Span
 
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
-
-
-LARGEST_TEXT = 1 << 30
 DEEPEST_NESTING = 100
+LONGEST_CAPTION = 1_000_000
+LONGEST_LABEL = 50_000  # Characters or items. Every label is in the index.
 
 _CLOCK = re.compile(
     r"(?:(?:(\d+) days?, )?(?:(\d+):)?(\d+):)?((?:\d+[.,]?\d*|\.\d+)(?:[eE][+-]?\d\d?)?)\s*s?"
 )
-_CHUNK = 64 << 10
 _WHOLE_NUMBER = re.compile(r"\s*[+-]?\d{1,15}(\.0*)?\s*")
-_NOT_TEXT = "it is not text in a known encoding. Save it as UTF-8."
 
 
-def decode_text(data: bytes) -> str:
-    for encoding in _encodings(data):
-        with suppress(UnicodeDecodeError):
-            if "\0" not in (text := data.decode(encoding)):
-                return text.replace("\r\n", "\n").replace("\r", "\n")
-    raise Error(_NOT_TEXT)
-
-
-def _encodings(head: bytes) -> list[str]:
-    marked = [name for mark, name in _BYTE_ORDER_MARKS.items() if head.startswith(mark)]
-    if not marked and b"\0" in head[:2] and head[:2].strip(b"\0"):  # UTF-16 with no mark.
-        return ["utf-16-le" if head[0] else "utf-16-be"]
-    return marked[:1] or ["utf-8", "cp1252"]
-
-
-def read_text(path: Path) -> str:
-    with about(path):
-        return decode_text(read_file(path, LARGEST_TEXT))
-
-
-def read_lines(path: Path) -> Generator[str, None, None]:
-    """As `read_text`, but a line at a time, and so without its limit."""
-    with _opened(path) as file:
-        yield from file
-
-
-def read_pieces(path: Path) -> Generator[str, None, None]:
-    """As `read_lines`, for text whose lines may be of any length."""
-    with _opened(path) as file:
-        while piece := file.read(_CHUNK):
-            watchdog.note_progress()
-            yield piece
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[io.TextIOWrapper]:
-    with about(path), reading(path), path.open("rb") as file:
-        yield io.TextIOWrapper(file, _encoding_of(path, stamp_of(str(path))))
-
-
-@lru_cache(maxsize=8)
-def _encoding_of(path: Path, _: Stamp) -> str:
-    """Only the whole file settles it, and a manifest is opened several times."""
-    with path.open("rb") as file:
-        for encoding in _encodings(file.read(4)):
-            file.seek(0)
-            pieces = codecs.iterdecode(iter(partial(file.read, _CHUNK), b""), encoding)
-            with suppress(UnicodeError):
-                if not any("\0" in piece for piece in pieces):
-                    return encoding
-    raise Error(_NOT_TEXT)
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    fields = dict(pairs)
-    if len(fields) < len(pairs):
-        for key, value in pairs:
-            if fields[key] is not value and fields[key] != value:
-                raise Error(f"the key {key!r} has two values in one object. Keep one.")
-    return fields
-
-
-DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
-
-
-def parse_json(text: str) -> Any:
-    try:
-        return DECODER.decode(text)
-    except RecursionError:
-        raise _too_deep() from None
-    except ValueError as error:
-        raise Error(f"it is not valid JSON ({error}). Correct it.") from error
-
-
-def read_json(path: Path) -> Any:
-    with about(path):
-        return parse_json(read_text(path))
-
-
-def _too_deep() -> Error:
+def too_deep() -> Error:
     return Error(f"its JSON is nested over the limit of {DEEPEST_NESTING} levels. Flatten it.")
 
 
-def as_plain(value: Any, depth: int = 0) -> Any:
-    """Metadata as JSON holds it."""
+def check_depth(values: Sequence[Any]) -> None:
+    for _ in range(DEEPEST_NESTING):
+        if not (nested := [one for one in values if isinstance(one, list | dict)]):
+            return
+        values = [v for one in nested for v in (one.values() if isinstance(one, dict) else one)]
+    raise too_deep()
+
+
+def check_length(what: str, length: int, limit: int) -> None:
+    if length > limit:
+        raise Error(f"{what} is {length:,} long, over the limit of {limit:,}. Shorten it.")
+
+
+def as_meta(value: Any) -> Any:
+    """As it is stored: with no password or signature in any URL."""
+    return as_plain(value, redacted)
+
+
+def as_plain(value: Any, clean: Callable[[str], str] = str, depth: int = 0) -> Any:
+    """As JSON holds it."""
     if depth > DEEPEST_NESTING:
-        raise _too_deep()
+        raise too_deep()
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, Mapping):
-        return {str(key): as_plain(item, depth + 1) for key, item in value.items()}
+        return {str(key): as_plain(item, clean, depth + 1) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [as_plain(item, depth + 1) for item in value]
+        return [as_plain(item, clean, depth + 1) for item in value]
     if isinstance(value, bytes):
         return base64.b64encode(value).decode()
-    if value is None or isinstance(value, str | int | float):
+    if isinstance(value, str):
+        return clean(value)
+    if value is None or isinstance(value, int | float):
         return value
     if isinstance(value, date | time | timedelta | Decimal | Fraction | PurePath | UUID):
         return str(value)
@@ -195,12 +121,18 @@ def as_caption(value: Any, name: str, meta: dict[str, Any]) -> str:
     """Of several, the first is the caption and all go into `meta`."""
     if isinstance(value, list):
         meta[name], value = value, value[0] if value else None
-    return "" if value is None else as_text(value, name)
+    caption = "" if value is None else as_text(value, name)
+    check_length("the caption", len(caption), LONGEST_CAPTION)
+    if "\0" in caption:
+        raise Error("the caption holds a NUL, so it is not text. Save it again, as UTF-8.")
+    return caption
 
 
 def as_label(value: Any) -> Label:
     """A number that is written as text is still a number."""
     value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, str | list | tuple):
+        check_length("the label", len(value), LONGEST_LABEL)
     if isinstance(value, list | tuple):
         return [as_integer(item, "an item of the label list") for item in value]
     if value is None or (isinstance(value, str) and not _WHOLE_NUMBER.fullmatch(value)):
@@ -213,22 +145,23 @@ def as_seconds(value: Any, what: str) -> Fraction:
     if isinstance(value, Fraction):
         return value
     text = f"{value:.9f}" if isinstance(value, float) else str(value).strip()
-    if not (match := _CLOCK.fullmatch(text)) or len(text) > 40:
+    if len(text) > 40 or not (match := _CLOCK.fullmatch(text)):
         raise wrong(what, value, "a time in seconds or as H:MM:SS.fff")
     days, hours, minutes = (int(part or 0) for part in match.groups()[:3])
     return 60 * (60 * (24 * days + hours) + minutes) + Fraction(match[4].replace(",", "."))
 
 
 def as_span(start: Any, end: Any, in_frames: bool = False) -> Span | None:
+    """A blank start is the video's start, and a blank end its end."""
     start, end = (None if one == "" or one != one else one for one in (start, end))
-    if start is None and end is None:
+    convert = as_integer if in_frames else as_seconds
+    first = convert(start or 0, "the start")
+    if end is None and not first:
         return None
-    if in_frames:
-        span = Span("frames", as_integer(start or 0, "the start"), as_integer(end, "the end"))
-    else:
-        span = Span("seconds", as_seconds(start or 0, "the start"), as_seconds(end, "the end"))
-    if not 0 <= span.start < span.end:
-        raise Error(f"its span, {span}, is empty. Give a start, and a later end.")
+    last = OPEN_END if end is None else convert(end, "the end")
+    span = Span("frames" if in_frames else "seconds", first, last)
+    if not 0 <= span.start < span.end <= OPEN_END:
+        raise Error(f"its span, {span}, is empty or endless. Give a start, and a later end.")
     return span
 
 

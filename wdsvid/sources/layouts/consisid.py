@@ -1,7 +1,6 @@
 """The ConsisID layout: finding its datasets and their videos."""
 
 import csv
-import os
 from collections.abc import Iterator
 from functools import partial
 from itertools import dropwhile
@@ -10,61 +9,42 @@ from typing import Any
 from unicodedata import normalize
 
 from wdsvid.errors import Error, about
-from wdsvid.sources.consisid_tracks import BOXES_FOLDER, TRACKS_FOLDER, read_drafts
+from wdsvid.sources.layouts.consisid_tracks import BOXES_FOLDER, TRACKS_FOLDER, read_drafts
 from wdsvid.sources.names import is_video_name, name_below
 from wdsvid.sources.origins import MediaFile
-from wdsvid.sources.record import Details, Found, Options, Record, Refusal
-from wdsvid.sources.text import (
+from wdsvid.sources.parsing.text import TextReader
+from wdsvid.sources.parsing.values import (
     as_caption,
     as_list,
     as_name,
     as_object,
-    read_json,
-    read_text,
 )
-from wdsvid.storage.locations import is_url
-from wdsvid.storage.paths import listing, path_of, stamp_of, walk
+from wdsvid.sources.record import Details, Found, Record, Refusal, Source
+from wdsvid.storage.paths import path_of, stamp_or_blank
 
 _LINE_FORM = "video_dir,captions.json,annotation_base"
 
 
-def recognises(path: Path, options: Options) -> bool:
-    if path.is_dir():
-        return _is_dataset(path) or bool(_lists_in(path) or _datasets_in(path))
-    return _is_list(path)
+def recognises(source: Source) -> bool:
+    if source.is_folder:
+        return bool(_datasets_in(source) or _lists_in(source))
+    return _is_list(source.path, source)
 
 
-def find(path: Path, options: Options) -> Found:
-    if not path.is_dir():
-        return _find_listed(path)
-    found = _find_below(path)
-    if strays := _videos_elsewhere(
-        path, {str(one.origin).rpartition("/")[0] for one in found.records}
-    ):
-        found.notes.append(
-            f"{len(strays)} of the videos in {path}, such as {strays[0]}, belong to no ConsisID "
-            "dataset and were not packed. Use --layout folder to pack videos wherever they are."
-        )
+def find(source: Source) -> Found:
+    found = _find_below(source) if source.is_folder else _find_listed(source.path, source)
+    found.reading = "ConsisID's datasets, by their captions files (--layout consisid)"
     return found
 
 
-def _videos_elsewhere(path: Path, known: set[str]) -> list[Path]:
-    strays = []
-    for folder, subfolders, names in walk(path, lambda *_: None):
-        subfolders[:] = [name for name in subfolders if name != TRACKS_FOLDER]
-        if str(folder) not in known:
-            strays += [folder / name for name in filter(is_video_name, names)]
-    return strays
-
-
-def _find_below(path: Path) -> Found:
-    lists = _lists_in(path)
+def _find_below(source: Source) -> Found:
+    path, lists = source.path, _lists_in(source)
     if len(lists) > 1:
         names = ", ".join(one.name for one in lists)
         raise Error(f"{path}: it holds several ConsisID lists ({names}). Give the one to pack.")
     if lists:
-        return _find_listed(lists[0])
-    datasets = [path] if _is_dataset(path) else _datasets_in(path)
+        return _find_listed(lists[0], source)
+    datasets = _datasets_in(source)
     if not datasets:
         raise Error(
             f"{path}: it has no list of lines `{_LINE_FORM}`, and no videos folder with "
@@ -72,50 +52,46 @@ def _find_below(path: Path) -> Found:
         )
     found = Found(datasets[0].parent)
     for dataset in datasets:
-        _add_dataset(found, dataset / "videos", _caption_files(dataset), dataset)
+        _add_dataset(found, dataset / "videos", _caption_files(dataset, source), dataset, source)
     return found
 
 
-def _caption_files(dataset: Path) -> list[Path]:
-    names = listing(dataset / "captions")[1] if (dataset / "captions").is_dir() else []
+def _caption_files(dataset: Path, source: Source) -> list[Path]:
+    has_any = "captions" in source.inventory.folder(dataset).subfolders
+    names = source.inventory.folder(dataset / "captions").files if has_any else []
     return [dataset / "captions" / name for name in names if name.lower().endswith(".json")]
 
 
-def _is_dataset(folder: Path) -> bool:
-    annotated = any((folder / name).is_dir() for name in (BOXES_FOLDER, TRACKS_FOLDER))
-    return (folder / "videos").is_dir() and (annotated or bool(_caption_files(folder)))
+def _datasets_in(source: Source) -> list[Path]:
+    def is_dataset(path: Path) -> bool:
+        names = source.inventory.folder(path).subfolders
+        is_annotated = BOXES_FOLDER in names or TRACKS_FOLDER in names
+        return "videos" in names and (is_annotated or bool(_caption_files(path, source)))
+
+    below = (source.path / name for name in source.inventory.folder(source.path).subfolders)
+    return [source.path] if is_dataset(source.path) else list(filter(is_dataset, below))
 
 
-def _datasets_in(folder: Path) -> list[Path]:
-    subfolders = (folder / name for name in listing(folder)[0])
-    return [
-        one
-        for one in subfolders
-        if (is_url(str(one)) or os.access(one, os.X_OK)) and _is_dataset(one)
-    ]
+def _lists_in(source: Source) -> list[Path]:
+    folder = source.inventory.folder(source.path)
+    captions = {Path(name).stem for name in folder.files if is_video_name(name)}
+    captions.update(filter(is_video_name, folder.files))
+    texts = (source.path / n for n in folder.files if n.lower().endswith(".txt") and n[0] != ".")
+    return [path for path in texts if path.stem not in captions and _is_list(path, source)]
 
 
-def _lists_in(folder: Path) -> list[Path]:
-    _, names = listing(folder)
-    captions = {Path(name).stem for name in names if is_video_name(name)}
-    texts = (folder / name for name in names if name.lower().endswith(".txt") and name[0] != ".")
-    return [path for path in texts if path.stem not in captions and _is_list(path)]
-
-
-def _is_list(path: Path) -> bool:
+def _is_list(path: Path, source: Source) -> bool:
+    if is_video_name(path.name) or not 0 < stamp_or_blank(str(path)).size < 1 << 24:
+        return False
     try:
-        is_text = (
-            path.is_file() and not is_video_name(path.name) and stamp_of(str(path)).size < 1 << 24
-        )
-        return is_text and any(
-            len(fields) == 3 and fields[1].lower().endswith(".json") for _, fields in _lines(path)
-        )
+        lines = _lines(path, TextReader(source.options.encoding))
+        return any(len(fields) == 3 and fields[1].lower().endswith(".json") for _, fields in lines)
     except Error:
         return False
 
 
-def _lines(path: Path) -> Iterator[tuple[int, list[str]]]:
-    for number, line in enumerate(read_text(path).split("\n"), 1):
+def _lines(path: Path, reader: TextReader) -> Iterator[tuple[int, list[str]]]:
+    for number, line in enumerate(reader.text(path).split("\n"), 1):
         delimiter = max(",;\t", key=line.count)
         try:
             cells = next(csv.reader([line.strip()], delimiter=delimiter, skipinitialspace=True))
@@ -126,12 +102,13 @@ def _lines(path: Path) -> Iterator[tuple[int, list[str]]]:
             yield number, fields
 
 
-def _find_listed(path: Path) -> Found:
+def _find_listed(path: Path, source: Source) -> Found:
+    source.inventory.reserved.add(str(path))
     found = Found(path.parent)
     # Title rows come first, and have no captions file.
     lines = dropwhile(
         lambda line: ".json" not in " ".join(line[1]).lower() and "/" not in line[1][0],
-        _lines(path),
+        _lines(path, source.reader),
     )
     for number, fields in lines:
         line = f"{path}, line {number}"
@@ -144,7 +121,7 @@ def _find_listed(path: Path) -> Found:
         except Error as error:
             found.refusals.append(Refusal(f"{path.name}, line {number}", str(error)))
             continue
-        _add_dataset(found, videos, [captions], base)
+        _add_dataset(found, videos, [captions], base, source)
     return found
 
 
@@ -189,13 +166,19 @@ def _depth(path: Path) -> int:
     return len(path.parts)
 
 
-def _add_dataset(found: Found, videos: Path, caption_files: list[Path], base: Path) -> None:
-    names = list(filter(is_video_name, listing(videos)[1]))
+def _add_dataset(
+    found: Found, videos: Path, caption_files: list[Path], base: Path, source: Source
+) -> None:
+    names = list(filter(is_video_name, source.inventory.folder(videos).files))
+    if error := source.inventory.unreadable.get(videos):
+        raise error
+    own = *caption_files, base / BOXES_FOLDER, base / TRACKS_FOLDER
+    source.inventory.reserved.update(map(str, own))
     entries: list[tuple[str, dict[str, Any], Path | None]] = []
     for file in caption_files:
         try:
             with about(file):
-                listed = as_list(read_json(file), "its content")
+                listed = as_list(source.reader.json(file), "its content")
         except Error as error:
             found.refusals.append(Refusal(file.name, str(error)))
             continue
@@ -219,14 +202,17 @@ def _add_dataset(found: Found, videos: Path, caption_files: list[Path], base: Pa
     )
     found.records = [*found.records, *records]
     if unlisted := sorted(set(names) - {name for name, _, _ in entries}):
+        source.inventory.claimed.update(str(videos / name) for name in unlisted)
         found.notes.append(
             f"{len(unlisted)} of the videos in {videos}, such as {unlisted[0]}, are not listed in "
             "its captions file, and so are not part of the dataset."
         )
 
 
-def _read_details(entry: dict[str, Any], origin: Path | None, base: Path, stem: str) -> Details:
+def _read_details(
+    entry: dict[str, Any], origin: Path | None, base: Path, stem: str, reader: TextReader
+) -> Details:
     meta = {key: value for key, value in entry.items() if key not in ("path", "cap")}
     with about(origin):
         caption = as_caption(entry.get("cap"), "cap", meta)
-    return Details(caption, None, meta, read_drafts(base, stem))
+    return Details(caption, None, meta, read_drafts(base, stem, reader))

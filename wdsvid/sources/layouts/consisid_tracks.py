@@ -4,17 +4,17 @@ import re
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from wdsvid.annotations.by_frame import ByFrame, stretches
+from wdsvid.annotations.by_frame import by_frame
 from wdsvid.annotations.drafts import Detection, Draft
 from wdsvid.annotations.mask_files import MaskFiles
-from wdsvid.errors import Error
-from wdsvid.sources.large_json import convert_json, items_of, pairs_of
-from wdsvid.sources.text import as_detection, as_integer, as_object
+from wdsvid.errors import Error, about
+from wdsvid.sources.parsing.text import TextReader
+from wdsvid.sources.parsing.values import as_detection, as_integer, as_list, as_object
 from wdsvid.storage.paths import listing
-from wdsvid.storage.spool import Spool
 
 BOXES_FOLDER = "refine_bbox_jsons"
 TRACKS_FOLDER = "track_masks_data"
@@ -25,7 +25,7 @@ Name = tuple[int | None, str]  # A person and a part.
 Value = TypeVar("Value")
 
 
-def read_drafts(base: Path, stem: str) -> list[Draft]:
+def read_drafts(base: Path, stem: str, reader: TextReader) -> list[Draft]:
     folder = base / TRACKS_FOLDER / stem
     boxes_path = base / BOXES_FOLDER / f"{stem}.json"
     objects_path = folder / "corresponding_data.json"
@@ -35,17 +35,16 @@ def read_drafts(base: Path, stem: str) -> list[Draft]:
             f"{objects_path}: the file is missing, so the masks cannot be given to people. "
             "Restore it."
         )
-    spool = Spool()
-    detections = _read(boxes_path, lambda content: _detections(content, spool))
-    objects = _read_by_part(objects_path, as_integer)
-    valid = _read_by_part(valid_path, _as_frames)
-    controls = _read_by_part(control_path, as_integer)
+    detections = _read(boxes_path, _detections, reader)
+    objects = _read(objects_path, partial(_by_part, as_integer), reader)
+    valid = _read(valid_path, partial(_by_part, _as_frames), reader)
+    controls = _read(control_path, partial(_by_part, as_integer), reader)
 
     drafts = []
     names = {*detections, *objects, *valid, *controls}
     for name in sorted(names, key=lambda name: (name[0] is None, name)):
         # Here, valid frames are those with a mask: boxes alone make none.
-        boxes = detections.get(name, ByFrame(spool))
+        boxes = by_frame(detections.get(name, []))
         draft = Draft(*name, boxes, valid.get(name, ()), controls.get(name))
         draft.origins = {
             "detections": boxes_path,
@@ -56,7 +55,7 @@ def read_drafts(base: Path, stem: str) -> list[Draft]:
             # The folder is named after the object, which is not the person's id.
             draft.origins["masks"] = masks = folder / "tracking_mask_results" / str(objects[name])
             others = frozenset(objects.values()) - {objects[name]}
-            files = ByFrame(spool, _mask_names(masks))
+            files = by_frame(_mask_names(masks))
             draft.masks = MaskFiles(masks, files, objects[name], other_ids=others)
             draft.valid_frames = valid.get(name)
         elif draft.valid_frames:
@@ -74,44 +73,37 @@ def _mask_names(folder: Path) -> Iterator[tuple[int, str]]:
 
 
 def _as_frames(value: Any, what: str) -> Sequence[int]:
-    return array("q", (as_integer(one, f"a frame of {what}") for one in items_of(value, what)))
+    return array("q", (as_integer(one, f"a frame of {what}") for one in as_list(value, what)))
 
 
-def _read(path: Path, convert: Callable[[Any], dict[Name, Value]]) -> dict[Name, Value]:
-    return convert_json(path, convert) if path.exists() else {}
+def _read(
+    path: Path, convert: Callable[[Any], dict[Name, Value]], reader: TextReader
+) -> dict[Name, Value]:
+    with about(path):
+        return convert(as_object(reader.json(path), "its content")) if path.exists() else {}
 
 
-def _read_by_part(path: Path, convert: Callable[[Any, str], Value]) -> dict[Name, Value]:
-    def by_part(content: Any) -> dict[Name, Value]:
-        return {
-            (as_integer(person, "a person id"), part): convert(
-                value, f"the {part} of person {person}"
-            )
-            for person, parts in pairs_of(content, "its content")
-            for part, value in pairs_of(parts, f"person {person}")
-            if value is not None
-        }
-
-    return _read(path, by_part)
+def _by_part(convert: Callable[[Any, str], Value], content: dict[str, Any]) -> dict[Name, Value]:
+    return {
+        (as_integer(person, "a person id"), part): convert(value, f"the {part} of person {person}")
+        for person, parts in content.items()
+        for part, value in as_object(parts, f"person {person}").items()
+        if value is not None
+    }
 
 
-def _detections(content: Any, spool: Spool) -> dict[Name, ByFrame[Detection]]:
-    tables: dict[Name, ByFrame[Detection]] = defaultdict(lambda: ByFrame(spool))
-    pairs = pairs_of(content, "its content")
-    for _, frames in stretches((as_integer(key, "a frame number"), parts) for key, parts in pairs):
-        rows = defaultdict(list)
-        for frame, parts in frames:
-            for name, detection in _detections_in(frame, parts):
-                rows[name].append(detection)
-        for name in rows:
-            tables[name].extend(rows[name])
-    return tables
+def _detections(content: dict[str, Any]) -> dict[Name, list[Detection]]:
+    rows = defaultdict(list)
+    for frame, parts in content.items():
+        for name, detection in _detections_in(as_integer(frame, "a frame number"), parts):
+            rows[name].append(detection)
+    return rows
 
 
 def _detections_in(frame: int, parts: Any) -> Iterator[tuple[Name, Detection]]:
-    for part, entries in pairs_of(parts, f"frame {frame}"):
+    for part, entries in as_object(parts, f"frame {frame}").items():
         what = f"a {part} box in frame {frame}"
-        for entry in items_of(entries or [], f"{part} in frame {frame}"):
+        for entry in as_list(entries or [], f"{part} in frame {frame}"):
             box = as_object(as_object(entry, what).get("box"), what)
             corners = [box.get(corner) for corner in ("x1", "y1", "x2", "y2")]
             person = entry.get("new_track_id")

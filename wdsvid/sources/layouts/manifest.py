@@ -4,14 +4,14 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache, partial
-from itertools import islice, repeat
+from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import Any
 
 from wdsvid.errors import Error, UsageError, about
-from wdsvid.sources import columns, tables
-from wdsvid.sources.columns import Roles, literal
 from wdsvid.sources.frame_folders import FrameFolder
+from wdsvid.sources.layouts.folder import videos_in
+from wdsvid.sources.layouts.panda import span_details
 from wdsvid.sources.names import (
     SOUND_SUFFIXES,
     VIDEO_SUFFIXES,
@@ -24,52 +24,66 @@ from wdsvid.sources.names import (
     name_below,
 )
 from wdsvid.sources.origins import MediaBytes, MediaFile, Origin
-from wdsvid.sources.panda import span_details
-from wdsvid.sources.record import Found, Options, Record, Refusal
-from wdsvid.sources.tables import Header, Row
-from wdsvid.sources.text import as_text
+from wdsvid.sources.parsing import columns, tables
+from wdsvid.sources.parsing.columns import Roles, Schema, literal
+from wdsvid.sources.parsing.tables import Header, Row, Table
+from wdsvid.sources.parsing.values import as_text
+from wdsvid.sources.record import Found, Record, Refusal, Source
 from wdsvid.storage.locations import is_url
-from wdsvid.storage.paths import listing, path_of
+from wdsvid.storage.paths import path_of
 
 _USUAL_FOLDERS = ("videos", "video")
+_METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
 _BATCH = 128
 
 
-def recognises(path: Path, options: Options) -> bool:
-    if path.is_dir():
-        return bool(_metadata_in(path))
-    if path.suffix.lower() in tables.TEXT_SUFFIXES and not options.columns:
-        return bool(tables.find_header(path, partial(columns.is_header, {}), options.separator))
-    return path.suffix.lower() in tables.SUFFIXES
+def recognises(source: Source) -> bool:
+    if source.is_folder:
+        return _has_metadata(source)
+    if source.path.suffix.lower() in tables.TEXT_SUFFIXES and not source.options.columns:
+        return bool(_table(source.path, source).find_header())
+    return source.path.suffix.lower() in tables.SUFFIXES
 
 
-def _metadata_in(folder: Path) -> list[Path]:
-    """Hugging Face's VideoFolder has one such file, or one for each split."""
-    subfolders, _ = listing(folder)
-    names = [f"metadata{suffix}" for suffix in (".csv", ".jsonl", ".parquet")]
-    for places in ([folder], [folder / name for name in subfolders[:16]]):
-        with suppress(PermissionError):
-            if files := [one / name for one in places for name in names if (one / name).is_file()]:
-                return files
-    return []
+def _table(file: Path, source: Source) -> Table:
+    is_header = partial(columns.is_header, source.options.columns)
+    return Table(file, source.reader, is_header, source.options.separator)
 
 
-def find(path: Path, options: Options) -> Found:
-    files = _metadata_in(path) if path.is_dir() else [path]
+def _metadata_in(source: Source) -> list[Path]:
+    """Hugging Face's VideoFolder has one such file, or one in each of its parts."""
+    walked = source.inventory.walk(source.path)
+    files = [path / name for path, one in walked for name in one.files if name.lower() in _METADATA]
+    folders = {file.parent for file in files}
+    return [file for file in files if folders.isdisjoint(file.parent.parents)]
+
+
+def _has_metadata(source: Source) -> bool:
+    """A stray one, deep in a tree, must not hide the videos elsewhere."""
+    folders = {file.parent for file in _metadata_in(source)}
+    if not folders or any(source.path in (one, one.parent) for one in folders):
+        return bool(folders)
+    return not any(folders.isdisjoint(video.parents) for video in videos_in(source))
+
+
+def find(source: Source) -> Found:
+    files = _metadata_in(source) if source.is_folder else [source.path]
     if not files:
         raise Error(
-            f"{path}: it has no metadata.csv, .jsonl or .parquet. Give the manifest itself."
+            f"{source.path}: it has no metadata.csv, .jsonl or .parquet. Give the manifest itself."
         )
-    root = path_of(options.root) if options.root else path if path.is_dir() else path.parent
-    found = Found(root)
-    found.records = (record for file in files for record in _Reader(file, found, options))
+    source.inventory.reserved.update(map(str, files))
+    found = Found(path_of(source.options.root) if source.options.root else source.root)
+    found.reading = "a manifest (--layout manifest)"
+    found.records = chain.from_iterable(_Reader(file, found, source) for file in files)
     return found
 
 
 class _Reader:
-    def __init__(self, file: Path, found: Found, options: Options) -> None:
+    def __init__(self, file: Path, found: Found, source: Source) -> None:
         assert found.root
-        self._file, self._found, self._options = file, found, options
+        self._file, self._found, self._options = file, found, (options := source.options)
+        self._table = _table(file, source)
         self._finder = Finder(found.root)
         self._folder = "." if options.root else name_below(file.parent, found.root)
         self._videos = self._folder
@@ -79,7 +93,7 @@ class _Reader:
         self._searches_left = 100  # Of remote storage, which may be unable to list anything.
 
     def __iter__(self) -> Iterator[Record]:
-        rows = self._rows()
+        rows = self._table.rows()
         while batch := list(islice(rows, _BATCH if self._has_found_file else 1)):
             yield from self._plain_records(batch) or self._one_by_one(batch)
 
@@ -92,29 +106,42 @@ class _Reader:
             except Error as error:
                 self._refuse(row, error)
 
-    def _rows(self) -> Iterator[Row]:
-        is_header = partial(columns.is_header, self._options.columns)
-        return tables.read_rows(self._file, is_header, self._options.separator)
-
     def _refuse(self, row: Row, error: Error) -> None:
         cause = f"{self._file}, {row.place}: {str(error).removeprefix(f'{self._file}: ')}"
         self._found.refusals.append(Refusal(f"{self._file.name}, {row.place}", cause))
 
     def _find_roles(self, header: Header) -> Roles:
         with about(self._file):
-            return columns.roles_of(header, self._options.columns, self._is_first)
+            roles = columns.roles_of(header, self._options.columns, self._is_first)
+        if self._is_first:
+            taken = ", ".join(f"{role}={header[i]}" for role, i in roles.items())
+            self._found.reading = f"a manifest with {taken} (--layout manifest, --column)"
+        is_told = self._options.columns.keys() & {"start", "end", "start_frame", "end_frame"}
+        if not is_told and (note := columns.unpaired(header, roles)):
+            self._found.tally.add(f"In {{manifest}}, the column {note}", self._file)
+        return roles
+
+    def _schema(self, header: Header) -> Schema:
+        roles = self._roles(header)
+        has_lists = "label" in roles and self._has_label_lists
+        return Schema(str(self._file), header, roles, has_lists, self._has_decimal_commas)
+
+    @cached_property
+    def _has_decimal_commas(self) -> bool:
+        is_text = self._file.suffix.lower() in tables.TEXT_SUFFIXES
+        return is_text and (self._table.find_header() or (0, ""))[1] == ";"
 
     @cached_property
     def _has_label_lists(self) -> bool:
         with suppress(Error):  # The main pass reports what is wrong with the file.
-            return any(map(self._has_label_list, self._rows()))
+            return any(map(self._has_label_list, self._table.rows()))
         return False
 
     def _has_label_list(self, row: Row) -> bool:
         if not isinstance(row.cells, Error):
             with suppress(Error, KeyError):
                 cell = row.cells[self._roles(row.header)["label"]]
-                return isinstance(columns.label_in(cell), list)
+                return isinstance(columns.label_in(cell, self._has_decimal_commas), list)
         return False
 
     def _plain_records(self, rows: list[Row]) -> list[Record] | None:
@@ -133,8 +160,7 @@ class _Reader:
             locations = [f"{self._finder.root}/{name}" for name in names]
             sizes = [status.st_size for status in map(os.stat, locations)]
             files = map(MediaFile, locations, repeat(None), repeat(""), sizes)
-            has_lists = "label" in roles and self._has_label_lists
-            details = [partial(columns.details_of, header, one, roles, has_lists) for one in table]
+            details = map(partial, repeat(columns.details_of), repeat(self._schema(header)), table)
             has_spans = "end" in roles or "end_frame" in roles
             spans = map(columns.span_of, table, repeat(roles)) if has_spans else repeat(None)
             return list(map(Record, names, files, details, spans))
@@ -163,8 +189,7 @@ class _Reader:
                 else:
                     yield Record(name, origin, result[1], result[0], sound)
             return
-        has_lists = "label" in roles and self._has_label_lists
-        details = partial(columns.details_of, row.header, cells, roles, has_lists)
+        details = partial(columns.details_of, self._schema(row.header), cells)
         yield Record(name, origin, details, columns.span_of(cells, roles), sound)
 
     def _below_root(self, name: str, folder: str) -> str:

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 from wdsvid.errors import Error, UsageError, about, require
 from wdsvid.shards.sample import Label
 from wdsvid.sources.origins import GLIMPSE, Sequences
+from wdsvid.sources.parsing.text import TextReader
+from wdsvid.sources.parsing.values import as_label
 from wdsvid.sources.record import Details, Record
-from wdsvid.sources.text import as_label
 from wdsvid.storage.locations import is_url
 from wdsvid.storage.paths import Stamp, stamp_or_blank
 
@@ -92,7 +93,7 @@ class LmdbEntry(NamedTuple):
         return f"{self.location}, record {self.name}"
 
 
-def _details(entry: LmdbEntry) -> Details:
+def _details(entry: LmdbEntry, _: TextReader) -> Details:
     return Details(label=entry.read()[2])
 
 

@@ -1,7 +1,7 @@
-"""Recognising a source's layout."""
+"""From sources to records: choosing each one's layout, and accounting for its files."""
 
 import posixpath
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from itertools import chain
@@ -10,15 +10,19 @@ from pathlib import Path
 from typing import Any
 
 from wdsvid.errors import Error, MissingFileError, UsageError, check_choice
-from wdsvid.sources import consisid, folder, lists, manifest, panda, python_records, tars
+from wdsvid.redaction import redacted
 from wdsvid.sources.classes import in_split
-from wdsvid.sources.columns import check_columns
+from wdsvid.sources.companions import Attacher
 from wdsvid.sources.frame_folders import check_template
+from wdsvid.sources.inventory import Inventory
 from wdsvid.sources.joining import Role, join
-from wdsvid.sources.list_lines import FORMS
+from wdsvid.sources.layouts import consisid, folder, lists, manifest, panda, python_records, tars
 from wdsvid.sources.names import joined, name_below
 from wdsvid.sources.origins import PackedSample
-from wdsvid.sources.record import Found, Options, Record
+from wdsvid.sources.parsing.columns import check_columns
+from wdsvid.sources.parsing.list_lines import FORMS
+from wdsvid.sources.parsing.text import TextReader
+from wdsvid.sources.record import Found, Options, Record, Source
 from wdsvid.storage.locations import is_url
 from wdsvid.storage.paths import forget_listings, path_of, reading, stamp_of
 
@@ -46,10 +50,11 @@ def find_inputs(sources: Any, options: Options) -> Found:
     given = iter([sources] if isinstance(sources, str | PathLike | Mapping) else sources)
     if (first := next(given, None)) is None:
         raise UsageError("there are no sources. Give at least one folder, video, list or record.")
+    inventory = Inventory(options.output)
     if isinstance(first, Mapping):
         findings = [python_records.find(chain([first], given), options)]
     else:
-        findings = [_find_at(_as_path(source), options) for source in (first, *given)]
+        findings = [_find_at(_as_path(one), options, inventory) for one in (first, *given)]
     if len({tuple(one.classes) for one in findings if one.classes}) > 1:
         raise Error(
             "the sources have different class folders, so their labels would disagree. Pack them "
@@ -63,12 +68,30 @@ def find_inputs(sources: Any, options: Options) -> Found:
 
     found = Found(_shared_root([one.root for one in findings if one.root]))
     found.classes = max((one.classes for one in findings), key=len)
-    found.records = (record for one in findings for record in _renamed(one, found))
+    found.records = chain.from_iterable(_renamed(one, found) for one in findings)
     roles: tuple[Role, ...] = ("flow", "sound")
     for role in roles:
         if getattr(options, role):
-            found.records = join(found.records, role, options, found.notes)
+            found.records = join(found.records, role, options, inventory, found.notes)
+    found.records = _accounted(found.records, found, findings, inventory)
     return found
+
+
+def _accounted(
+    records: Iterable[Record], whole: Found, findings: list[Found], inventory: Inventory
+) -> Iterator[Record]:
+    """When the last record has gone by, the notes say what is left."""
+    for record in records:
+        if inventory.tops:
+            inventory.claimed.update(getattr(one, "location", "") for one in record.origins)
+        yield record._replace(name=redacted(record.name)) if "://" in record.name else record
+    for one in findings:
+        whole.refusals += one.refusals
+        whole.notes += one.notes
+        whole.tally.add_all(one.tally)
+    kinds, whole.unclaimed_pngs = inventory.unclaimed()
+    whole.tally.add_all(kinds)
+    whole.notes[:] = map(redacted, [*whole.tally.sentences(), *whole.notes])
 
 
 def _as_path(source: object) -> Path:
@@ -77,16 +100,19 @@ def _as_path(source: object) -> Path:
     return path_of(fspath(source))
 
 
-def _find_at(path: Path, options: Options) -> Found:
+def _find_at(path: Path, options: Options, inventory: Inventory) -> Found:
     with reading(path):
         forget_listings(path)
         if not path.exists():
             with suppress(MissingFileError, FileNotFoundError):
                 stamp_of(str(path))  # It says if the cause is another.
             raise Error(f"{path}: there is no such file or folder. Check the path.")
+        source = Source(path, options, inventory, TextReader(options.encoding))
+        inventory.tops += [path] * source.is_folder
         for name, module in LAYOUTS.items():
-            if name == options.layout or (not options.layout and module.recognises(path, options)):
-                found: Found = module.find(path, options)
+            if name == options.layout or (not options.layout and module.recognises(source)):
+                found: Found = module.find(source)
+                found.records = _completed(found.records, found, source)
                 return found
     raise Error(
         f"{path}: it is not a video, a folder, a manifest, a list or a tar. Give one of those, or "
@@ -94,19 +120,28 @@ def _find_at(path: Path, options: Options) -> Found:
     )
 
 
+def _completed(records: Iterable[Record], found: Found, source: Source) -> Iterator[Record]:
+    if not source.is_folder:
+        source.inventory.reserved.add(str(source.path))
+    yield from map(Attacher(source).attach, records) if source.options.companions else records
+    found.tally.add(f"Read {{source}}, as {found.reading}.", source.path)
+    for file, kind in source.reader.notes.items():
+        found.tally.add(kind, file)
+
+
 def _shared_root(roots: list[Path]) -> Path | None:
     shared = (one for root in roots[:1] for one in (root, *root.parents))
     return next((one for one in shared if all(one in (r, *r.parents) for r in roots)), None)
 
 
-def _renamed(one: Found, whole: Found) -> Iterator[Record]:
+def _renamed(one: Found, whole: Found) -> Iterable[Record]:
     if one.root is None or one.root == whole.root:
-        yield from one.records
-    else:
-        above = name_below(one.root, whole.root) if whole.root else str(one.root)
-        for record in one.records:
-            name = joined(above, record.name)
-            name = name if is_url(name) else posixpath.normpath(name)
-            yield record if isinstance(record.origin, PackedSample) else record._replace(name=name)
-    whole.refusals += one.refusals
-    whole.notes += one.notes
+        return one.records
+    above = name_below(one.root, whole.root) if whole.root else str(one.root)
+
+    def renamed(record: Record) -> Record:
+        name = joined(above, record.name)
+        name = name if is_url(name) else posixpath.normpath(name)
+        return record if isinstance(record.origin, PackedSample) else record._replace(name=name)
+
+    return map(renamed, one.records)

@@ -1,64 +1,62 @@
 """Panda-70M as VILA keeps it: each long video has a JSON of parallel lists, a span an item."""
 
 from collections.abc import Iterator, Mapping
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
 
 from wdsvid.errors import Error, UnavailableError, about
 from wdsvid.shards.sample import Span
-from wdsvid.sources.large_json import convert_json, pairs_of, whole
+from wdsvid.sources.companions import by_key, companions_of
+from wdsvid.sources.layouts.folder import videos_in
 from wdsvid.sources.names import is_video_name, name_below
 from wdsvid.sources.origins import MediaFile
-from wdsvid.sources.record import Details, Found, Options, Record, Refusal
-from wdsvid.sources.text import as_list, as_object, as_span, as_text, pop_key, read_json, wrong
-from wdsvid.storage.paths import walk
+from wdsvid.sources.parsing.text import TextReader
+from wdsvid.sources.parsing.values import as_caption, as_list, as_object, as_span, pop_key, wrong
+from wdsvid.sources.record import Details, Found, Record, Refusal, Source
+from wdsvid.storage.paths import stamp_or_blank
 
 _VIDEOS_TRIED, _FILES_TRIED = 64, 8
+_LARGEST_TRIED = 16 << 20  # Larger ones are annotations, and are left to the workers.
 
 
-def recognises(path: Path, options: Options) -> bool:
-    if not (path.is_dir() or is_video_name(path.name)):
+def recognises(source: Source) -> bool:
+    if not (source.is_folder or is_video_name(source.path.name)):
         return False
-    tried = islice(_pairs(path, Found(path)), _VIDEOS_TRIED)
-    return any(map(_has_spans, islice((json for _, json in tried if json.is_file()), _FILES_TRIED)))
+    tried = (json for _, json in islice(_pairs(source), _VIDEOS_TRIED))
+    present = (json for json in tried if 0 < stamp_or_blank(str(json)).size <= _LARGEST_TRIED)
+    reader = TextReader(source.options.encoding)
+    return any(_has_spans(json, reader) for json in islice(present, _FILES_TRIED))
 
 
-def _has_spans(path: Path) -> bool:
-    def timestamps(content: Any) -> Any:
-        return whole(pop_key(dict(pairs_of(content, "")), "timestamp"))
-
+def _has_spans(path: Path, reader: TextReader) -> bool:
     try:
-        spans = convert_json(path, timestamps)
+        spans = pop_key(as_object(reader.json(path), ""), "timestamp")
     except Error:
         return False
     return isinstance(spans, list) and bool(spans) and isinstance(spans[0], list)
 
 
-def _pairs(path: Path, found: Found) -> Iterator[tuple[Path, Path]]:
-    def unreadable(folder: Path, error: Error) -> None:
-        found.refusals.append(Refusal(name_below(folder, path), str(error)))
-
-    if not path.is_dir():
-        yield path, path.with_suffix(".json")
-        return
-    for folder, _, names in walk(path, unreadable):
-        notes = {name[:-5]: name for name in names if name.lower().endswith(".json")}
-        for name in filter(is_video_name, names):
-            stem = name.rpartition(".")[0]
-            yield folder / name, folder / notes.get(stem, f"{stem}.json")
+def _pairs(source: Source) -> Iterator[tuple[Path, Path]]:
+    for folder, videos in groupby(videos_in(source), lambda video: video.parent):
+        beside = by_key(source.inventory.folder(folder).files if source.is_folder else ())
+        for video in videos:
+            name = companions_of(video.name, beside).annotations
+            yield video, folder / (name or f"{video.stem}.json")
 
 
-def find(path: Path, options: Options) -> Found:
-    root = path if path.is_dir() else path.parent
-    found = Found(root)
+def find(source: Source) -> Found:
+    root = source.root
+    found = Found(root, reading="long videos with a JSON of spans each (--layout panda)")
 
     def records() -> Iterator[Record]:
-        for video, json in _pairs(path, found):
+        for video, json in _pairs(source):
+            source.inventory.reserved.add(str(json))
+            source.inventory.claimed.add(str(video))
             name = name_below(video, root)
             try:
                 with about(json):
-                    fields = as_object(read_json(json), "its content")
+                    fields = as_object(source.reader.json(json), "its content")
                     spans, captions = pop_key(fields, "timestamp"), pop_key(fields, "caption")
                     results = list(span_details(spans, captions, fields))
             except UnavailableError:
@@ -71,6 +69,7 @@ def find(path: Path, options: Options) -> Found:
                     found.refusals.append(Refusal(name, f"{json}: {cause}"))
                 else:
                     yield Record(name, MediaFile(str(video)), result[1], result[0])
+        found.refusals += source.unreadable_folders()
 
     found.records = records()
     return found
@@ -81,8 +80,9 @@ def span_details(
 ) -> Iterator[tuple[Span, Details] | Error]:
     """Each span, or what is wrong with it. Other lists of the same length are divided too."""
     count = len(as_list(spans, "timestamp"))
-    captions = [""] * count if captions is None else as_list(captions, "caption")
-    if len(captions) != count or not count:
+    if captions is None or (isinstance(captions, str) and not captions.startswith(("['", '["'))):
+        captions = [captions] * count  # Open-Sora gives a row's spans one caption.
+    if len(as_list(captions, "caption")) != count or not count:
         raise Error(
             f"it has {count} timestamps and {len(captions)} captions. Give one of each "
             "for each span."
@@ -97,6 +97,6 @@ def span_details(
                 span = as_span(*pair) if isinstance(pair, list | tuple) and len(pair) == 2 else None
                 if span is None:
                     raise wrong("it", pair, "a start and an end")
-                yield span, Details(as_text(caption, "its caption"), None, its_meta)
+                yield span, Details(as_caption(caption, "caption", its_meta), None, its_meta)
         except Error as error:
             yield error

@@ -1,0 +1,109 @@
+"""The files of a pack's sources: listed once, claimed by layouts, and named if nothing does."""
+
+import os
+import posixpath
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from wdsvid.errors import Error, UsageError
+from wdsvid.sources.names import NUMBERED_IMAGE, TAR_SUFFIXES, VIDEO_SUFFIXES
+from wdsvid.sources.tally import Tally
+from wdsvid.storage.locations import is_url
+from wdsvid.storage.paths import listing
+
+_MOST_KINDS = 20
+_HINTS = {
+    **dict.fromkeys(VIDEO_SUFFIXES, " --layout folder packs videos wherever they are."),
+    **dict.fromkeys(TAR_SUFFIXES, " Give tars by name, or use --layout webdataset."),
+    **dict.fromkeys((".jpg", ".jpeg"), " Give frame folders by themselves, and flow with --flow."),
+}
+
+
+class Folder(NamedTuple):
+    """Numbered images, of which there may be millions, are only counted."""
+
+    subfolders: list[str]
+    files: list[str]
+    images: Tally  # By suffix.
+
+    @property
+    def has_frames(self) -> bool:
+        """PNGs alone are not taken for frames unless they are asked for: they are often masks."""
+        return sum(count for suffix, (count, _) in self.images.items() if suffix != ".png") > 1
+
+
+def unused(suffix: str, noun: str = "file") -> str:
+    """The kind under which such files are tallied."""
+    return f"Not used: {{{suffix or 'other'} {noun}}}.{_HINTS.get(suffix, '') * (noun == 'file')}"
+
+
+class Inventory:
+    def __init__(self, output: str = "") -> None:
+        self.output = output  # It may lie in a source.
+        self.tops: list[Path] = []  # The sources that are folders.
+        self.unreadable: dict[Path, Error] = {}
+        self.reserved: set[str] = set()  # A layout's own files and trees. They are no companions.
+        self.claimed: set[str] = set()  # Files, and folders for their numbered images.
+        self.companions: dict[str, dict[str, str]] = {}  # What could be one, by folder.
+        self._folders: dict[Path, Folder] = {}
+
+    def folder(self, path: Path, keep: bool = True) -> Folder:
+        """One that cannot be listed is empty."""
+        if path in self._folders:
+            return self._folders[path]
+        found = Folder([], [], Tally())
+        try:
+            found.subfolders[:], names = listing(path)
+        except UsageError:
+            raise
+        except Error as error:
+            names = []
+            self.unreadable[path] = error
+        for name in names:
+            if name[-1] in "gG" and (image := NUMBERED_IMAGE.fullmatch(name)):
+                found.images.add(image["suffix"].lower(), name)
+            else:
+                found.files.append(name)
+        if keep:
+            self._folders[path] = found
+        return found
+
+    def has(self, folder: Path, name: str) -> bool:
+        known = self._folders.get(folder)
+        try:
+            return name in known.files if known else (folder / name).is_file()
+        except OSError:  # Whoever reads the folder says what is wrong with it.
+            return False
+
+    def walk(self, top: Path) -> Iterator[tuple[Path, Folder]]:
+        """In sorted order, following each link once, and around reserved trees."""
+        visited, waiting = set(), [top]
+        while waiting:
+            path = waiting.pop()
+            real = str(path) if is_url(str(path)) else os.path.realpath(path)
+            if real not in visited and str(path) not in self.reserved:
+                visited.add(real)
+                yield path, (folder := self.folder(path))
+                waiting += [path / name for name in reversed(folder.subfolders)]
+
+    def unclaimed(self) -> tuple[Tally, Tally]:
+        """By kind; and PNGs by folder, as only a worker learns which of those are masks."""
+        kinds, pngs = Tally(), Tally()
+        for path, folder in dict(one for top in self.tops for one in self.walk(top)).items():
+            if f"{path}/".startswith(f"{self.output}/") and self.output:
+                continue
+            left = Tally({} if str(path) in self.claimed else folder.images)
+            for name in folder.files:
+                location = f"{path}/{name}"
+                if not (name[0] == "." or location in self.claimed or location in self.reserved):
+                    left.add(posixpath.splitext(name)[1].lower(), name)
+            for suffix, (count, name) in left.items():
+                if suffix == ".png":
+                    pngs.add(str(path), path / name, count)
+                    continue
+                is_listed = len(kinds) < _MOST_KINDS or suffix in _HINTS or unused(suffix) in kinds
+                kinds.add(unused(suffix if is_listed else ""), path / name, count)
+            if path in self.unreadable and str(path) not in self.claimed:
+                kinds.add("Could not be read: {folder}.", path)
+        return kinds, pngs

@@ -1,0 +1,60 @@
+"""wdsvid's own samples, to be packed again."""
+
+from array import array
+from collections.abc import Collection
+from functools import partial
+
+import numpy as np
+
+from wdsvid.annotations.drafts import Draft, ReadyMasks
+from wdsvid.annotations.tracks import every_part, stored_masks
+from wdsvid.errors import about
+from wdsvid.shards.sample import Sample, check_members, input_of, read_sample
+from wdsvid.shards.tar_members import Places, members_at
+from wdsvid.sources.origins import PackedSample
+from wdsvid.sources.parsing.text import TextReader
+from wdsvid.sources.parsing.values import as_span
+from wdsvid.sources.record import Details, Record
+from wdsvid.storage.inputs import INPUTS
+from wdsvid.storage.ranges import File
+
+
+def is_packed(suffixes: Collection[str]) -> bool:
+    return any(suffix in suffixes for suffix in ("frames.mp", "tracks.mp", "masks.mp"))
+
+
+def packed_record(location: str, key: str, places: Places) -> Record:
+    members = members_at(File(location, INPUTS), places)
+    sample = read_sample(location, key, members)
+    input_id, digests = input_of(members)
+    listed = tuple((suffix, *place) for suffix, place in places.items())
+    packed = PackedSample(location, key, listed, input_id, tuple(digests.items()))
+    span = sample["span"] and as_span(
+        sample["span"]["start"], sample["span"]["end"], sample["span"]["unit"] == "frames"
+    )
+    return Record(sample["source"], packed, partial(_details, packed), span)
+
+
+def read_packed(packed: PackedSample, verify: bool = False) -> Sample:
+    places = {suffix: (offset, size) for suffix, offset, size in packed.places}
+    members = members_at(File(packed.location, INPUTS), places)
+    sample = read_sample(packed.location, packed.key, members)
+    if verify:
+        with about(packed):
+            check_members(members)
+    return sample
+
+
+def _details(packed: PackedSample, _reader: TextReader) -> Details:
+    sample = read_packed(packed)
+    video, drafts = sample["video"], []
+    for person, name, part in every_part(sample["tracks"]):
+        rows = (row.item() for row in part.detections())
+        detections = [(n, tuple(box.tolist()), score) for n, box, score in rows]
+        valid = set(part.valid_frames.tolist())  # These need a mask, if an empty one.
+        stored = enumerate(stored_masks(part, np.arange(len(video))))
+        kept = [(n, mask) for n, mask in stored if mask or n in valid]
+        masks = ReadyMasks(kept, (video.width, video.height), part.object_id)
+        frames = array("q", part.valid_frames)
+        drafts.append(Draft(person, name, detections, frames, part.control_frame, masks))
+    return Details(sample["caption"], sample["label"], sample["meta"], drafts)
