@@ -20,6 +20,7 @@ class Server(ThreadingHTTPServer):
         self.fault = lambda name: None
         self.file_of = lambda name: name
         self.states_length, self.retry_after = True, None
+        self.states_total, self.encoding = True, None  # Its files are stored in that encoding.
         self.requests = []  # (file name, first byte, bytes sent)
         self.closing = threading.Event()
 
@@ -59,9 +60,13 @@ class Handler(BaseHTTPRequestHandler):
             if start >= size:
                 return self.send_error(416)
             self.send_response(206)
-            self.send_header("Content-Range", f"bytes {start}-{stop - 1}/{size}")
+            self.send_header(
+                "Content-Range", f"bytes {start}-{stop - 1}/{size if server.states_total else '*'}"
+            )
         else:
             self.send_response(200)
+        if server.encoding:
+            self.send_header("Content-Encoding", server.encoding)
         self.close_connection = not server.states_length
         if fault != "quiet drop" and server.states_length:
             self.send_header("Content-Length", str(stop - start))

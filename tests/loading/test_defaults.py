@@ -131,3 +131,11 @@ def test_an_epoch_can_begin_at_a_step(numbered):
     assert [one["__key__"] for one in loader] == whole[3:]
     with pytest.raises(wdsvid.UsageError, match="only 5"):
         loader.set_epoch(2, step=6)
+
+
+def test_a_clip_fits_where_its_last_time_is_nearest_to_the_last_frame(tmp_path):
+    write_numbered(tmp_path / "v.mp4", 49)
+    wdsvid.pack(tmp_path / "v.mp4", tmp_path / "out", workers=1)
+    rate = wdsvid.Dataset(tmp_path / "out")[0]["video"].fps * 0.999
+    (batch,) = wdsvid.Loader(tmp_path / "out", [stages.SampleClip(49, fps=rate), stages.Decode()])
+    assert batch["frame_indices"].tolist() == [list(range(49))]

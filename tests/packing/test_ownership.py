@@ -13,6 +13,7 @@ import wdsvid
 from tests.helpers import files_in, invoke, packed
 from tests.scenes import write_numbered
 from wdsvid.packing import shard_work
+from wdsvid.packing.output import Output
 
 OPTIONS = {"shard_size": "10kB", "quiet": True, "workers": 1}
 
@@ -196,3 +197,39 @@ def test_a_preview_that_fails_leaves_the_earlier_one_and_nothing_else(videos, ou
         with pytest.raises(wdsvid.Error, match="checksum"):
             wdsvid.show(dataset).save(folder / name)
     assert files_in(folder) == before
+
+
+@pytest.mark.parametrize("earlier", ["tasks", "appending tasks", "swap"])
+def test_an_overwrite_that_fails_keeps_a_pack_that_lacked_no_shard(
+    tmp_path, out, monkeypatch, earlier
+):
+    for name in ("old/a", "old/b", "new/c", "new/d"):
+        write_numbered(tmp_path / f"{name}.mp4", 3)
+    (tmp_path / "junk.mp4").write_text("junk")
+    how = {"shard_size": 1, "workers": 1}
+    if earlier != "tasks":
+        wdsvid.pack(tmp_path / "old", out, **how)
+    if earlier == "swap":
+        moves, move = iter(range(2)), Output.move
+        with monkeypatch.context() as patch, pytest.raises(StopIteration):
+            patch.setattr(Output, "move", lambda *given: (next(moves), move(*given)))
+            wdsvid.pack(tmp_path / "new", out, overwrite=True, **how)
+    else:
+        for task in ("0/2", "1/2"):
+            wdsvid.pack(tmp_path / "new", out, task=task, append=earlier != "tasks", **how)
+    with pytest.raises(wdsvid.Error, match="left as it is"):
+        wdsvid.pack(tmp_path / "junk.mp4", out, overwrite=True, **how)
+    expected = "abcd" if earlier == "appending tasks" else "cd"
+    assert "".join(one["source"][0] for one in wdsvid.Dataset(out)) == expected
+    invoke("verify", out)
+
+
+def test_an_overwrite_that_fails_leaves_no_orphans_to_block_an_append(tmp_path, out):
+    for name in ("old/a", "new/c", "new/d"):
+        write_numbered(tmp_path / f"{name}.mp4", 3)
+    (tmp_path / "junk.mp4").write_text("junk")
+    wdsvid.pack(tmp_path / "old", out)
+    wdsvid.pack(tmp_path / "new", out, append=True, task="0/2", shard_size=1)
+    with pytest.raises(wdsvid.Error, match="left as it is"):
+        wdsvid.pack(tmp_path / "junk.mp4", out, overwrite=True)
+    assert len(packed(tmp_path / "new", out, append=True)) == 3

@@ -168,3 +168,23 @@ def test_annotations_are_chosen_only_by_the_numbers_of_frames_that_exist(people_
 def test_a_wildcard_is_explained(numbered):
     with pytest.raises(wdsvid.Error, match="Wildcards are not expanded"):
         wdsvid.Dataset(f"{numbered}/*.tar")
+
+
+@pytest.mark.parametrize(
+    ("where", "expected"),
+    [
+        ("meta.id == 1234567890123456789", "ab"),
+        ("meta.id in [1234567890123456790]", "c"),
+        ("meta.id != 1234567890123456789", "cd"),
+        ("meta.id == meta.other", "a"),
+    ],
+)
+def test_long_identifiers_and_missing_values(tmp_path, where, expected):
+    write_numbered(video := tmp_path / "v.mp4", 2)
+    number = 1234567890123456789
+    metas = [{"id": number, "other": number}, {"id": str(number)}, {"id": number + 1}, {}]
+    records = [
+        {"video": video, "source": name, **meta} for name, meta in zip("abcd", metas, strict=True)
+    ]
+    wdsvid.pack(records, tmp_path / "out", workers=1)
+    assert "".join(one["source"] for one in wdsvid.Dataset(tmp_path / "out", where)) == expected

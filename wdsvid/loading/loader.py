@@ -28,6 +28,7 @@ from wdsvid.stages.base import Transform
 from wdsvid.stages.batches import BOOKKEEPING
 from wdsvid.stages.randomness import derive_seed
 from wdsvid.stages.tensors import is_cuda
+from wdsvid.stages.workable import Needs
 
 _log = logging.getLogger("wdsvid")
 
@@ -116,6 +117,10 @@ class Loader:
         self._pipelines = _pipelines(pipeline, buckets)
         sizes = _global_batch_sizes(int(batch_size), buckets, world_size)
         stages = [one.stages for one in self._pipelines]
+        needs = map(Needs.of, stages)
+        self._may_pick_others = any(
+            one.clip_follows and one.clip and one.clip.short == "drop" for one in needs
+        )
         datasets, version = as_datasets(items, weights), order_version or ORDER_VERSION
         self._numbered_by: Literal["dataset", "location"] | None = None
         if len(items) > 1:
@@ -211,6 +216,11 @@ class Loader:
         settings = self._settings | {"version": schedule.version, "drop_last": schedule.drop_last}
         self._go_to(*read_state(state, settings, schedule.steps))
         self._schedule, self._settings = schedule, settings
+        if schedule.version != self._as_made.version and self._may_pick_others:
+            _log.warning(
+                "wdsvid resumes a checkpoint of 0.1.0 in its order, but now draws only people with "
+                'room for the whole clip. For the same draws, give SampleClip short="narrow".'
+            )
         self._is_loaded = True
         if self._step == len(self):  # Unless set_epoch insists, go on to the next epoch.
             self._current_pass = object()

@@ -16,6 +16,7 @@ from wdsvid.shards.conditions import Condition
 from wdsvid.shards.index import Index
 from wdsvid.shards.subset import Mask, Subset
 from wdsvid.stages.base import Transform
+from wdsvid.stages.sampling import SampleClip
 from wdsvid.stages.workable import Needs, Timing
 
 _log = logging.getLogger("wdsvid")
@@ -31,7 +32,7 @@ def select(
 ) -> tuple[list[Subset], Counter[str]]:
     """Return each pipeline's samples, and how many each reason left out of them all."""
     texts = [
-        [text for stage in one if (text := getattr(stage, "condition", None))] for one in pipelines
+        [text for stage in one if (text := _condition_of(stage, version))] for one in pipelines
     ]
     for bucket, its_texts in zip(buckets, texts, strict=False):
         its_texts.append(f"frames >= {bucket.frames}")
@@ -62,6 +63,12 @@ def select(
     for condition in conditions.values():
         condition.check_names()
     return subsets, +left_out
+
+
+def _condition_of(stage: Transform, version: int) -> str | None:
+    if version == 1 and isinstance(stage, SampleClip):  # Its checkpoints count on this set.
+        return stage._condition(0)
+    return getattr(stage, "condition", None)
 
 
 class _Examiner:

@@ -8,7 +8,7 @@ from typing import NoReturn
 from wdsvid.errors import Error, counted
 from wdsvid.packing.locks import Locks
 from wdsvid.packing.output import REPORT_NAME, Output, explaining_failures
-from wdsvid.packing.ownership import swap
+from wdsvid.packing.ownership import listed_shards, swap
 from wdsvid.packing.state import OUTLINE_NAME, Outline, Receipt
 from wdsvid.packing.summary import Summary, report_of, summarise
 from wdsvid.shards.manifest import CARD, CARD_NAME, MANIFEST_NAME, Shard, manifest_of
@@ -62,6 +62,8 @@ def finish(output: Output, outline: Outline, scratch: Path) -> Summary:
 def _leave_as_it_is(output: Output, outline: Outline, summary: Summary) -> NoReturn:
     """The shards of tasks stay, for the next try."""
     if not summary.packed or (outline.tasks == 1 and output.has(MANIFEST_NAME)):
+        if listed := listed_shards(output):  # The rest are of a plan that is gone.
+            swap(output, [], outline.replaces, listed, overwriting=False)
         output.remove(OUTLINE_NAME)
         tidy(output)
     refused = f"strict packing refused {counted(len(summary.refused), 'input')}"

@@ -17,7 +17,10 @@ from wdsvid.packing.summary import Summary, summarise
 from wdsvid.packing.terminal import announce, progress_bar
 from wdsvid.shards.manifest import MANIFEST_NAME, manifest_of
 
-_START_AGAIN = "Put that back, or add --overwrite, which keeps the shards that are still right."
+_START_AGAIN = (
+    "Put that back, or add --overwrite to the same command, which keeps the shards that are still "
+    "right. With --append, that leaves the dataset as it is."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,6 +98,7 @@ class Session:
                 )
             if earlier and is_new:
                 self._check_may_start_again(outline, earlier)
+                earlier = self._rescue(earlier)
             if earlier and not is_new:
                 outline.overwrites, outline.replaces = earlier.overwrites, earlier.replaces
             else:
@@ -129,6 +133,17 @@ class Session:
                 f"{output.location}: it holds an unfinished pack, but "
                 f"{outline.difference_from(earlier)}. {_START_AGAIN}"
             )
+
+    def _rescue(self, earlier: Outline) -> Outline | None:
+        """Finish a pack that lacks no shard, so that it is safe until the new one is whole."""
+        output, receipts = self.output, receipts_of(self.output, earlier).values()
+        would_replace = earlier.overwrites and output.has(MANIFEST_NAME)
+        is_whole = len(receipts) == earlier.shard_count and any(one.shard for one in receipts)
+        if self.append or would_replace or not is_whole:
+            return earlier
+        with output.scratch("setup") as scratch:
+            finish(output, replace(earlier, is_strict=False), scratch)
+        return None
 
     def _claim(self, outline: Outline, earlier: Outline | None) -> None:
         """Settle what this pack may replace, and that nothing else is in its way."""

@@ -6,6 +6,7 @@ The text is parsed into a tree, which this module interprets. It is never run as
 import ast
 import json
 import operator
+import re
 from collections.abc import Callable
 from functools import reduce
 from typing import Any, NamedTuple, NoReturn
@@ -105,6 +106,8 @@ class Condition:
             case ast.UnaryOp(op=ast.Not(), operand=operand):
                 truth = self._truth(operand)
                 return _Term("number", lambda columns: ~truth(columns))
+            case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() as whole)):
+                return _Term("number", lambda _: -whole)
             case ast.UnaryOp(op=ast.USub(), operand=operand):
                 number = self._number(operand)
                 return _Term("number", lambda columns: -number(columns))
@@ -153,8 +156,10 @@ class Condition:
         a, b = self._term(left), self._term(right)
         kinds, wanted = {a.kind, b.kind}, isinstance(op, ast.Eq | ast.In)
         if isinstance(op, ast.Eq | ast.NotEq) and kinds == {"meta", "number"}:
-            x, y = self._number(left), self._number(right)
-            return lambda columns: (x(columns) == y(columns)) == wanted
+            meta, number = (a, b) if a.kind == "meta" else (b, a)
+            return lambda c: _equals_number(meta.value(c), number.value(c)) == wanted
+        if isinstance(op, ast.Eq | ast.NotEq) and "meta" in kinds and "list" not in kinds:
+            return lambda c: _equals_present(a.value(c), b.value(c)) == wanted
         if (
             isinstance(op, ast.Eq | ast.NotEq)
             and "list" not in kinds
@@ -187,6 +192,12 @@ def _as_number(value: Any) -> float:
         return np.nan
 
 
+def _as_exact(value: Any) -> int | float:
+    """Identifiers have more digits than a float."""
+    is_whole = re.fullmatch(r"\s*-?\d{1,30}\s*", str(value))
+    return int(value) if is_whole else _as_number(value)
+
+
 def _labels(label: Any) -> list[Any]:
     return label if isinstance(label, list) else [label]
 
@@ -194,4 +205,6 @@ def _labels(label: Any) -> list[Any]:
 _is_among = np.frompyfunc(lambda value, choices: not choices.isdisjoint(_labels(value)), 2, 1)
 _has_label = np.frompyfunc(lambda label, value: value in _labels(label), 2, 1)
 _has_text = np.frompyfunc(lambda text, part: isinstance(text, str) and part in text, 2, 1)
-_is_written_among = np.frompyfunc(lambda one, its: one in its or _as_number(one) in its, 2, 1)
+_is_written_among = np.frompyfunc(lambda one, its: one in its or _as_exact(one) in its, 2, 1)
+_equals_number = np.frompyfunc(lambda value, number: _as_exact(value) == number, 2, 1)
+_equals_present = np.frompyfunc(lambda one, other: one is not None and one == other, 2, 1)

@@ -83,11 +83,16 @@ class SampleClip(Stage):
 
     @property
     def condition(self) -> str:
+        return self._condition(0.499)  # Each time takes the nearest frame.
+
+    def _condition(self, slack: float) -> str:
         text = f"frames >= {self._shortest_video}"
         if self.short == "drop" and self.fps:
             kept = self.keep_fraction[1] - self.keep_fraction[0]
             frames = f"frames * {kept}" if kept < 1 else f"frames - {sum(self.skip_frames)}"
-            text += f" and ({frames} - {1 + (kept < 1)}) / fps >= {self._seconds - 1e-6:.6f}"
+            text += (
+                f" and ({frames} - {1 + (kept < 1) - slack:g}) / fps >= {self._seconds - 1e-6:.6f}"
+            )
         return text
 
     @property

@@ -5,7 +5,6 @@ takes every failure for a missing file.
 """
 
 import asyncio
-import re
 import warnings
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -50,7 +49,7 @@ def info(filesystem: Any, url: str, timeout: float) -> dict[str, Any]:
     """As fsspec's `info`. It asks by GET, because a signed URL allows no HEAD."""
 
     async def ask() -> dict[str, Any]:
-        async with _get(filesystem, url, 0, 1, timeout) as (response, chunks):
+        async with _get(filesystem, url, 0, 1, timeout, needs_size=True) as (response, chunks):
             if response.status == 206:
                 await response.read()  # So that the connection can be used again.
             size = 0 if response.status == 416 else _file_size(response)
@@ -64,7 +63,12 @@ def info(filesystem: Any, url: str, timeout: float) -> dict[str, Any]:
 
 @asynccontextmanager
 async def _get(
-    filesystem: Any, url: str, start: int, stop: int | None, timeout: float
+    filesystem: Any,
+    url: str,
+    start: int,
+    stop: int | None,
+    timeout: float,
+    needs_size: bool = False,
 ) -> AsyncIterator[tuple[Any, AsyncIterator[bytes]]]:
     options = {"read_bufsize": _BUFFER_BYTES, **filesystem.kwargs}
     headers = {**options.pop("headers", {}), "Accept-Encoding": "identity"}
@@ -75,7 +79,19 @@ async def _get(
     async with asyncio.timeout(timeout) as silence, request as response:
         if response.status != 416:
             response.raise_for_status()
-        yield response, _Chunks(response, silence, timeout)
+        lacks_size = needs_size and _file_size(response) is None
+        if not (
+            response.status == 206 and "Range" in headers and (lacks_size or _is_encoded(response))
+        ):
+            yield response, _Chunks(response, silence, timeout)
+            return
+    async with _get(filesystem, url, 0, None, timeout) as whole:
+        yield whole
+
+
+def _is_encoded(response: Any) -> bool:
+    """Then its length and ranges count compressed bytes, and aiohttp gives the others."""
+    return response.headers.get("Content-Encoding", "").lower() in ("gzip", "deflate", "br", "zstd")
 
 
 class _Chunks:
@@ -97,8 +113,11 @@ class _Chunks:
 
 def _file_size(response: Any) -> int | None:
     """As far as the response tells."""
-    if numbers := re.findall(r"\d+", response.headers.get("Content-Range", "")):
-        return int(numbers[-1]) + (len(numbers) == 2)
+    if _is_encoded(response):
+        return None
+    if "Content-Range" in response.headers:
+        total = response.headers["Content-Range"].rpartition("/")[2].strip()
+        return int(total) if total.isdecimal() else None
     length: int | None = response.content_length
     return length
 

@@ -10,6 +10,7 @@ from wdsvid.errors import UsageError
 Location = str | os.PathLike[str]
 Locations = Location | Iterable[Location]
 
+_PATH_LAST = re.compile(r"(\w+://)(::.+?)!(?:/(.*))?")
 _POWERS = {None: 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
 
@@ -28,7 +29,21 @@ def is_http(location: str) -> bool:
 
 def is_chained(url: str) -> bool:
     """Whether fsspec is to open it through another file system. Any other "::" is in a name."""
-    return bool(re.search(r"^\w+::|::\w+://", url))
+    return bool(re.search(r"^\w+::|::\w+://|^(zip|tar)://.*::", url))
+
+
+def path_last(url: str) -> str:
+    """`zip://a::b.zip` as `zip://::b.zip!/a`, so that names are joined to its end."""
+    match = re.fullmatch(r"(\w+://)(.*?)(::.+)", url) if is_chained(url) else None
+    if not match or _PATH_LAST.fullmatch(url):
+        return url
+    return f"{match[1]}{match[3]}!/{match[2].strip('/')}".rstrip("/")
+
+
+def path_first(url: str) -> str:
+    """As fsspec takes it."""
+    match = _PATH_LAST.fullmatch(url)
+    return f"{match[1]}{match[3] or ''}{match[2]}" if match else url
 
 
 def absolute(location: str) -> str:

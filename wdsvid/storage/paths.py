@@ -14,7 +14,7 @@ from wdsvid import watchdog
 from wdsvid.errors import Error, MissingFileError, Outage, UnreadableError, UsageError
 from wdsvid.storage.faults import Fault, StorageError, given_up
 from wdsvid.storage.inputs import INPUTS
-from wdsvid.storage.locations import is_url
+from wdsvid.storage.locations import is_url, path_last
 from wdsvid.storage.ranges import (
     Bytes,
     File,
@@ -109,7 +109,7 @@ class _Url:
 def path_of(location: str) -> Path:
     """An absolute path. Links are not resolved: a sample is named as the user sees it."""
     if is_url(location := location.removeprefix("file://")):
-        return cast(Path, _Url(location.rstrip("/")))
+        return cast(Path, _Url(path_last(location).rstrip("/")))
     return Path(os.path.abspath(os.path.expanduser(location)))  # noqa: PTH100, PTH111
 
 

@@ -14,7 +14,7 @@ from fsspec.utils import tokenize
 from wdsvid.errors import UsageError
 from wdsvid.storage import http
 from wdsvid.storage.forking import guard_forks
-from wdsvid.storage.locations import is_chained, is_http
+from wdsvid.storage.locations import is_chained, is_http, path_first
 
 _EXTRAS = {"s3": "s3", "s3a": "s3", "http": "http", "https": "http"}
 _PIECE = 2 << 20  # Where a failed request yields nothing, this is the most that is fetched again.
@@ -96,7 +96,7 @@ class Remote:
 def _open(url: str, options: Mapping[str, Any]) -> tuple[Any, str]:
     """fsspec keeps one instance for each process, which is what makes this safe across a fork."""
     if is_chained(url):
-        filesystem, path = url_to_fs(url, **options)
+        filesystem, path = url_to_fs(path_first(url), **options)
         return filesystem, path
     protocol = url.partition("://")[0]
     kind = get_filesystem_class(protocol)  # url_to_fs would cut the name at any "::".
