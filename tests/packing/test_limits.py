@@ -4,8 +4,11 @@ import struct
 
 import pytest
 
+import wdsvid
 from tests.http_server import serving
 from tests.scenes import numbered_jpegs, refusal, write_images, write_numbered
+from wdsvid.packing.state import Outline
+from wdsvid.sources.parsing import text
 
 
 def test_a_huge_frame(tmp_path):
@@ -48,3 +51,30 @@ def test_a_playlist_opens_nothing(tmp_path, script):
         (tmp_path / "v.mp4").write_text(script.format(url=server.url))
         assert "not a video in a format" in refusal(tmp_path / "v.mp4", tmp_path / "out")
     assert not server.requests
+
+
+def test_a_sidecar_that_the_memory_cannot_hold_costs_only_its_video(tmp_path, monkeypatch):
+    def decode(text):
+        raise MemoryError
+
+    for name in "ab":
+        write_numbered(tmp_path / f"in/{name}.mp4", 2)
+    (tmp_path / "in/a.json").write_text("{}")
+    monkeypatch.setattr(text._DECODER, "decode", decode)
+    summary = wdsvid.pack(tmp_path / "in", tmp_path / "out", workers=1)
+    assert summary.packed == 1
+    assert "a.json: it is too large for the memory" in summary.refused[0].cause
+
+
+def test_the_refusals_are_not_read_again_for_each_shard(tmp_path, monkeypatch):
+    write_numbered(tmp_path / "v.mp4", 2)
+    loads, load = [], Outline.load
+    monkeypatch.setattr(Outline, "load", lambda output: loads.append(1) or load(output))
+
+    def count(shards):
+        loads.clear()
+        records = [{"video": tmp_path / "v.mp4", "source": str(n)} for n in range(shards)]
+        wdsvid.pack(records, tmp_path / str(shards), shard_size=1, workers=1)
+        return len(loads)
+
+    assert count(1) == count(5)

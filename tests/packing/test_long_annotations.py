@@ -1,4 +1,4 @@
-"""Annotations that are too large to be held in memory while they are packed."""
+"""Annotations of a long video, whose members wait in temporary files."""
 
 import json
 import random

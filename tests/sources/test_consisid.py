@@ -62,7 +62,7 @@ def test_a_base_of_dot_is_the_lists_own_folder(root, tmp_path):
 
 def test_videos_outside_any_dataset_are_mentioned(root, tmp_path):
     shutil.copy(root / "set/videos/v.mp4", root / "stray.mp4")
-    assert "stray.mp4, belong to no ConsisID" in str(wdsvid.pack(root, tmp_path / "out"))
+    assert "stray.mp4. --layout folder packs" in str(wdsvid.pack(root, tmp_path / "out"))
 
 
 def test_a_lost_dataset_is_not_mistaken_for_another(root, tmp_path):

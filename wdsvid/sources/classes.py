@@ -1,6 +1,7 @@
 """Labels from the names of folders: CLASS/video, or SPLIT/CLASS/video."""
 
 import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -21,7 +22,7 @@ _SPLIT = re.compile(
 
 def label_by_class(found: Found, records: list[Record], source: Source) -> None:
     """Unasked, only bare videos that lie just one level below a split or the root get labels."""
-    assert found.root
+    root = found.root or source.root
     inventory, is_asked = source.inventory, source.options.layout == "classes"
     paths = [record.name.split("/") for record in records]
     if is_asked and any(len(path) == 1 for path in paths):
@@ -30,23 +31,26 @@ def label_by_class(found: Found, records: list[Record], source: Source) -> None:
     has_splits = len(forms := set(map(_form, tops))) == 1 and None not in forms
     # A test set may have no classes.
     has_splits &= max(depths, default=0) >= 3 and (is_asked or depths <= {2, 3})
-    if has_splits:
-        names = {path[1] for path in paths if len(path) > 2}
-    elif is_asked or (depths == {2} and 2 * sum(map(_is_split, tops)) < len(tops)):
-        names = tops
-    else:
+    is_flat = is_asked or (depths == {2} and 2 * sum(map(_is_split, tops)) < len(tops))
+    if not (has_splits or is_flat) or (not is_asked and _are_described(root, paths, inventory)):
         return
-    if not is_asked and _are_described(found.root, paths, inventory):
-        return
-    splits = [] if has_splits else _other_splits(found.root, inventory)
+    by_split: dict[Path, set[str]] = defaultdict(set)
+    for path in paths:
+        by_split[root / path[0] if has_splits else root].update(path[has_splits:-1][:1])
+    splits = [] if has_splits else _other_splits(root, inventory)
     for split in splits:
-        names = names | set(_classes_in(split, inventory))
+        by_split[split] = set(_classes_in(split, inventory, is_asked))
         if error := inventory.unreadable.get(split):
-            raise Error(f"{found.root}, whose labels depend on the splits beside it: {error}")
-    if len(names) < 2 and not is_asked:
+            raise Error(f"{root}, whose labels depend on the splits beside it: {error}")
+    uses = Counter(name for names in by_split.values() for name in names)
+    for split, names in list(by_split.items()) if len(uses) > len(by_split) > 1 else ():
+        if len(names) == 1 and uses[min(names)] == 1 and not (is_asked and split == root):
+            del by_split[split]  # Such as test/all, which holds videos of no known class.
+    names = set().union(*by_split.values())
+    if (len(names) < 2 and not is_asked) or not (has_splits or root in by_split):
         return
-    places = [found.root / top for top in tops] if has_splits else [found.root, *splits]
-    classes = sorted(names.union(*(_empty_classes(place, inventory) for place in places)))
+    empty = {name for split in by_split for name in _empty_classes(split, inventory)} - names
+    classes = sorted(names | empty)
     labels = {name: label for label, name in enumerate(classes)}
 
     def labelled(record: Record, path: list[str]) -> Record:
@@ -62,7 +66,8 @@ def label_by_class(found: Found, records: list[Record], source: Source) -> None:
     where += "".join(f" and {one.name}" for one in splits)
     found.notes.append(
         f"Labels 0 to {len(classes) - 1} are the folders in {where}, in sorted order. "
-        "--layout folder gives no labels."
+        + (f"Empty or unreadable ones, such as {min(empty)}, count. " if empty else "")
+        + "--layout folder gives no labels."
     )
 
 
@@ -102,12 +107,14 @@ def _other_splits(root: Path, inventory: Inventory) -> list[Path]:
     return [root.parent / name for name in names if name != root.name and _form(name) == form]
 
 
-def _classes_in(split: Path, inventory: Inventory) -> Iterator[str]:
+def _classes_in(split: Path, inventory: Inventory, at_any_depth: bool) -> Iterator[str]:
     for name in inventory.folder(split).subfolders:
-        folder = inventory.folder(split / name, keep=False)
-        inner = (inventory.folder(split / name / one, keep=False) for one in folder.subfolders)
-        if any(map(is_video_name, folder.files)) or any(one.has_frames for one in inner):
-            yield name
+        for path, folder in inventory.walk(split / name):
+            depth = 0 if at_any_depth else len(path.parents) - len(split.parents) - 1
+            has_videos = not depth and any(map(is_video_name, folder.files))
+            if has_videos or (folder.has_frames and (at_any_depth or depth == 1)):
+                yield name
+                break
 
 
 def _empty_classes(place: Path, inventory: Inventory) -> Iterator[str]:

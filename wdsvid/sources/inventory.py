@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from wdsvid.storage.locations import is_url
 from wdsvid.storage.paths import listing
 
 _MOST_KINDS = 20
+_OUTPUT = re.compile(r"shard-\d+\..*|wdsvid.*\.json|README\.md")
 _HINTS = {
     **dict.fromkeys(VIDEO_SUFFIXES, " --layout folder packs videos wherever they are."),
     **dict.fromkeys(TAR_SUFFIXES, " Give tars by name, or use --layout webdataset."),
@@ -91,11 +93,11 @@ class Inventory:
         """By kind; and PNGs by folder, as only a worker learns which of those are masks."""
         kinds, pngs = Tally(), Tally()
         for path, folder in dict(one for top in self.tops for one in self.walk(top)).items():
-            if f"{path}/".startswith(f"{self.output}/") and self.output:
-                continue
             left = Tally({} if str(path) in self.claimed else folder.images)
             for name in folder.files:
                 location = f"{path}/{name}"
+                if str(path) == self.output and _OUTPUT.fullmatch(name):
+                    continue
                 if not (name[0] == "." or location in self.claimed or location in self.reserved):
                     left.add(posixpath.splitext(name)[1].lower(), name)
             for suffix, (count, name) in left.items():

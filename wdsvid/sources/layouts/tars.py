@@ -12,7 +12,7 @@ from wdsvid.errors import Error, about
 from wdsvid.media.ingest import ingest, ingest_sound
 from wdsvid.media.video import view_of
 from wdsvid.shards.index import index_location
-from wdsvid.shards.manifest import MANIFEST_NAME
+from wdsvid.shards.manifest import CARD_NAME, MANIFEST_NAME
 from wdsvid.shards.sample import Sample, sample_name
 from wdsvid.shards.tar_members import Places, members_at, tar_samples
 from wdsvid.sources.companions import by_key, companions_of
@@ -32,7 +32,7 @@ from wdsvid.storage.spool import Spool
 Roles = dict[str, str]  # The suffix of a video's member, and of its companions.
 
 _MAIN_VIDEOS = ("", "video", "rgb")
-_BESIDE_SHARDS = (MANIFEST_NAME, "wdsvid-report.json")
+_BESIDE_SHARDS = (MANIFEST_NAME, CARD_NAME, "wdsvid-report.json")
 
 
 def recognises(source: Source) -> bool:
