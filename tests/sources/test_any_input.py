@@ -14,6 +14,7 @@ from tests.sources.building import write
 from wdsvid.redaction import redacted
 from wdsvid.shards.conditions import Condition
 from wdsvid.sources.finding import find_inputs
+from wdsvid.sources.parsing.columns import ROLES
 from wdsvid.sources.parsing.text import TextReader
 from wdsvid.sources.parsing.values import as_seconds, as_span
 from wdsvid.sources.record import Options
@@ -75,20 +76,7 @@ VALUES = st.recursive(
     ),
     max_leaves=5,
 )
-COLUMNS = st.sampled_from(
-    [
-        "path",
-        "text",
-        "label",
-        "audio",
-        "start",
-        "end",
-        "start_frame",
-        "end_frame",
-        "timestamp",
-        "tracks",
-    ]
-)
+COLUMNS = st.sampled_from(list(ROLES))
 
 
 def read_all(name, text, **options):

@@ -70,5 +70,6 @@ def test_splits_whose_videos_lie_deeper(tmp_path):
 
 def test_the_other_splits_can_be_appended(tmp_path):
     root = grow(tmp_path / "in", ["train/cat", "train/dog", "val/dog"])
+    write_numbered(root / "val/dog/a.mp4", 3)
     labels(root / "train", tmp_path / "out")
     assert [one[0] for one in labels(root, tmp_path / "out", append=True)] == [0, 1, 1]

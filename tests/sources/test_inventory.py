@@ -54,7 +54,7 @@ def test_each_folder_is_listed_once(monkeypatch):
 def test_companions_come_by_one_rule(layout):
     files = {"a.mp4": clip(), "a.TXT": b"An ant.", "a.wav": b""}
     files["a.mp4.json"] = json.dumps({"camera": "tripod", "tracks": [FACE]}).encode()
-    write_wav(Path("tone.wav"), np.zeros((1, 4000)), 8000)
+    write_wav(Path("tone.wav"), np.zeros((4000, 1)), 8000)
     files["a.wav"] = Path("tone.wav").read_bytes()
     write({f"in/videos/{name}": data for name, data in files.items()})
     source = {
@@ -114,7 +114,7 @@ def test_metadata_at_any_depth_but_a_stray_one_hides_nothing():
 @pytest.mark.parametrize("template", ["{:06d}_left.jpg", "x_9kQ_{:04d}.jpg", "a_y_{}.jpg"])
 def test_frame_folders_with_their_sound(sound, template):
     write_images(Path("in/a"), numbered_jpegs(3), template)
-    write_wav(Path(sound), np.zeros((1, 4000)), 8000)
+    write_wav(Path(sound), np.zeros((4000, 1)), 8000)
     done = Pack("in")
     assert (done.frames, done.samples[0]["video"].has_audio) == ([[0, 1, 2]], True)
     assert "Not used" not in done.said

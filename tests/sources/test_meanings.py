@@ -3,7 +3,6 @@
 import json
 from pathlib import Path
 
-import numpy as np
 import pytest
 from PIL import Image
 
@@ -141,7 +140,7 @@ def test_a_doubtful_list_asks_for_its_form(line, form, frames, label):
     ids=["AVA", "no count", "long"],
 )
 def test_a_line_that_is_unlike_the_others(line, cause):
-    done = Pack(write({"l.txt": f"b 4 1\n{line}\nc 4 2"}))
+    done = Pack(write({"l.txt": f"b 4 1\n{line}\nc 4 2"}), list_form="count")
     assert done.each("label") == [1, 2]
     assert cause in done.refused[0]
 
@@ -161,7 +160,7 @@ def test_flow_that_counts_from_0_stays_with_frames_that_count_from_1(line, first
     stages = wdsvid.stages
     pipeline = [stages.SampleClip(3, start="first"), stages.AddFlow(1), stages.Decode()]
     (batch,) = wdsvid.Loader("out", pipeline)
-    assert np.round(batch["flow"][0, :, 0, 0, 5, 5] / 20).tolist() == [first, first + 1, first + 2]
+    assert (batch["flow"][0, :, 0, 0, 5, 5] / 20).round().tolist() == [first, first + 1, first + 2]
 
 
 @pytest.mark.parametrize(

@@ -153,7 +153,7 @@ def explaining_failures(location: str) -> Iterator[None]:
     try:
         yield
     except Outage as outage:
-        raise UnavailableError(*outage.args) from None  # A cause may show a URL's signature.
+        raise UnavailableError(*outage.args) from outage.__cause__
     except OSError as error:
         raise Error(
             f"{location}: writing stopped ({error.strerror or error}). Check its rights and free "

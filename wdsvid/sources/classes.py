@@ -61,7 +61,7 @@ def label_by_class(found: Found, records: list[Record], source: Source) -> None:
 
     found.classes, found.records = classes, map(labelled, records, paths)
     found.reading = "a folder for each class (--layout classes)"
-    found.split = found.root.name if splits else None
+    found.split = root.name if splits else None
     where = f"the splits of {found.root}" if has_splits else str(found.root)
     where += "".join(f" and {one.name}" for one in splits)
     found.notes.append(

@@ -109,7 +109,8 @@ def retrying(
             told = _told_pause(error)
             is_passing = fault_of(error) is Fault.PASSING
             if not is_passing or failures > retries or told > LONGEST_TOLD_PAUSE:
-                raise given_up(location, error, verb, failures) from error
+                cause = error if redacted(location) == location else None  # It would show the URL.
+                raise given_up(location, error, verb, failures) from cause
             account = f"{location} after {counted(failures, 'failure')} ({error!r})"
             _log.info("retrying %s", redacted(account))
             usual = min(FIRST_PAUSE * 2 ** min(failures - 1, 16), _LONGEST_PAUSE) * bool(failures)
