@@ -155,7 +155,8 @@ def memory(data: Path, work: Path, report: Report) -> None:
                     report.value(f"MB in its parent {name}, {minutes} minutes", own)
     for name in cases:
         growth = peaks[name, 60] / peaks[name, 1]
-        most = math.inf if name == "to decode" else 1.1  # Flat, but for noise.
+        # Flat, but for noise. Annotations are held whole, so they may grow.
+        most = 1.1 if name in ("for an MP4", "for Matroska") else math.inf
         report.value(f"memory {name}, at an hour over a minute", growth, highest=most)
 
 

@@ -61,6 +61,8 @@ class _List:
         self._finder = Finder(root)
         texts = list(source.reader.lines(path))
         lines = list(read_list(texts, options.separator, lambda name: bool(self._find(name))))
+        if not lines:
+            raise Error(f"{path}: it is empty. Check that it was saved.")
         if not any(self._find(line.path) for line in lines):
             raise Error(
                 f"{path}: it is not a video, a folder, a manifest, or a list of files in {root}. "
