@@ -1,9 +1,13 @@
 """The exceptions that wdsvid raises."""
 
+import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
+
+# Controls but the line feed, other line breaks, overrides of direction, and stray bytes.
+_UNSHOWABLE = re.compile(r"[\0-\t\v-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class Error(Exception):
@@ -63,7 +67,7 @@ def counted(number: int, noun: str) -> str:
 
 def printable(text: str) -> str:
     """File names can hold escape sequences and bytes that are not text."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+    return _UNSHOWABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:

@@ -282,19 +282,6 @@ def test_sound_moves_with_the_picture_when_the_clock_restarts(tmp_path, seconds)
     np.testing.assert_allclose(np.argmax(loudness > 0.2, axis=1) / 16000, 1, atol=0.04)
 
 
-def test_too_many_channels_are_not_blamed_on_damage(tmp_path):
-    def prepare(container, _):
-        stream = container.add_stream("pcm_s16le", 8000, layout="hexadecagonal")
-        frame = av.AudioFrame.from_ndarray(
-            np.zeros((1, 16 * 800), np.int16), "s16", "hexadecagonal"
-        )
-        frame.sample_rate, frame.pts = 8000, 0
-        return stream.encode(frame)
-
-    with pytest.raises(wdsvid.Error, match="16 channels"):
-        wdsvid.Video(write_numbered(tmp_path / "v.mov", 3, prepare=prepare))
-
-
 def test_neighbouring_stretches_of_speech_join_into_the_whole(data):
     path = data / "footage/talk_1080p_hevc.mp4"
     with av.open(str(path)) as container:

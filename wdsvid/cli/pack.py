@@ -68,6 +68,9 @@ _strict_option = click.option(
     "--flow", metavar="SOURCE", help="Folder, list or LMDB of optical flow, joined by name."
 )
 @click.option("--audio", metavar="SOURCE", help="Folder or list of sound files, joined by name.")
+@click.option("--no-audio", is_flag=True, help="Pack the pictures without any sound.")
+@click.option("--video-stream", type=int, metavar="N", help="Take this video stream, from 0.")
+@click.option("--audio-stream", type=int, metavar="N", help="Take this audio stream, from 0.")
 @click.option("--transcode", is_flag=True, help="Re-encode for cheap decoding. This loses detail.")
 @click.option("--short-side", type=int, help="With --transcode: scale down to this.")
 @click.option("--fps", help="With --transcode: drop or repeat frames to reach this rate.")

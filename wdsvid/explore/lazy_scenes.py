@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import accumulate, pairwise
+from math import ceil
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,10 +11,11 @@ from PIL import Image
 
 from wdsvid.annotations.mask_drawing import draw_masks
 from wdsvid.annotations.tracks import Part, Tracks, every_part, stored_masks
-from wdsvid.errors import counted
+from wdsvid.errors import about, counted
 from wdsvid.explore.decoded_scenes import panels_of
 from wdsvid.explore.overlays import Mark, Timeline, annotated, waveform_picture
 from wdsvid.explore.scenes import SAMPLE_RATE, Scene, described, fitted, spread
+from wdsvid.media.audio import read_stretches
 from wdsvid.media.geometry import Geometry
 from wdsvid.media.placement import place
 from wdsvid.media.video import Video, parts_of, view_of
@@ -23,6 +26,7 @@ from wdsvid.stages.drawing import Companion
 from wdsvid.stages.faces import Crops
 
 _FLOW_SHOWN = 4
+_LONGEST_WAIT = 2  # Seconds.
 
 
 def lazy_scene(sample: Sample, side: int, most_frames: int) -> Scene:
@@ -41,11 +45,7 @@ def lazy_scene(sample: Sample, side: int, most_frames: int) -> Scene:
         scene.timeline = Timeline(len(media.video.frames), rows, whole.frame_indices)
     scene.numbers, scene.panels = video.frame_indices.tolist(), _panels(sample)
     if (np.diff(scene.numbers) > 0).all():
-        last = scene.numbers[-1]
-        lasts = float(media.video.start_of(last + 1) - media.video.start_of(last))
-        scene.times = np.append(video.times, video.times[-1] + lasts)
-        if video.has_audio:
-            scene.sound = lambda: video.audio(SAMPLE_RATE)[0]
+        _add_timing(scene, video)
 
     if not media.has_rgb:
         still = waveform_picture(scene.sound()) if scene.sound else Image.new("RGB", (320, 80))
@@ -55,6 +55,25 @@ def lazy_scene(sample: Sample, side: int, most_frames: int) -> Scene:
     small = view_of(media, video.frame_indices, geometry.resized(*scene.size))
     scene.draw = lambda positions: _frames(small[list(positions)], parts)
     return scene
+
+
+def _add_timing(scene: Scene, video: Video) -> None:
+    """A long wait between two frames is cut short, in picture and sound alike."""
+    media, indices, _ = parts_of(video)
+    starts = [media.video.start_of(n) for n in [*indices.tolist(), int(indices[-1]) + 1]]
+    edges = [ceil(start * SAMPLE_RATE) for start in starts]
+    stretches = [(a, min(b, a + _LONGEST_WAIT * SAMPLE_RATE)) for a, b in pairwise(edges)]
+    waits = [b - a for a, b in pairwise(starts)]
+    scene.times = np.array([0, *accumulate(min(one, _LONGEST_WAIT) for one in waits)], np.float64)
+    if max(waits) > _LONGEST_WAIT:
+        scene.facts.append(f"waits between frames are cut to {_LONGEST_WAIT} s")
+
+    def sound() -> NDArray[np.float32]:
+        with about(media.name):
+            pieces = read_stretches(media.sound, stretches, SAMPLE_RATE, mono=True)
+        return np.concatenate([piece[0] for piece in pieces])
+
+    scene.sound = sound if video.has_audio else None
 
 
 def _parts_of(sample: Sample) -> list[tuple[str, Part]]:

@@ -93,6 +93,7 @@ def _commonest(counts: Iterable[tuple[str, int]]) -> dict[str, int]:
 def _warnings(table: dict[str, Any], clip_frames: int) -> list[str]:
     is_unlabelled = np.array([label is None for label in table["label"]], bool)
     is_bare = is_unlabelled & ~table["has_caption"] & (table["people"] == 0)
+    unknown = np.zeros(len(is_bare), int)  # The first release's indexes have no facts of coding.
     troubles = [
         (
             table["frames"] < clip_frames,
@@ -109,6 +110,18 @@ def _warnings(table: dict[str, Any], clip_frames: int) -> list[str]:
             table["patched_frames"] > 0,
             "Patched frames",
             'where="patched_frames == 0" leaves these out.',
+        ),
+        (table.get("is_hdr", unknown), "HDR", "Reading tone-maps these to SDR."),
+        (table.get("bit_depth", unknown) > 8, "Over 8 bits a sample", "Reading gives 8."),
+        (
+            table.get("is_interlaced", unknown),
+            "Interlaced",
+            "These are read combed; `wdsvid pack --transcode` deinterlaces them.",
+        ),
+        (
+            table.get("had_alpha", unknown),
+            "Transparency (alpha) was dropped",
+            'where="not had_alpha" leaves these out.',
         ),
     ]
     return [

@@ -3,8 +3,9 @@
 from array import array
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from fractions import Fraction
-from math import gcd
+from math import ceil, gcd
 from typing import Any, cast
 
 import av
@@ -12,8 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wdsvid.errors import Error
-from wdsvid.media.container import GET_AGAIN, Input
+from wdsvid.media.container import Input
 from wdsvid.media.packets import NotAddressable, locate, prefetch_packets, read_packets
+from wdsvid.media.selection import WITHOUT_SOUND
+from wdsvid.media.sound_timing import laid_out, stamped
 from wdsvid.media.streams import (
     AUDIO_PACKET_ROW,
     AUDIO_SEEK_STEP,
@@ -25,17 +28,21 @@ from wdsvid.storage.ranges import Bytes
 
 # The codecs that are stored as they are, and the packets each needs to settle after a jump.
 PREROLL = {"aac": 2, "mp3": 10, "opus": 32, "flac": 0, "alac": 0, "ac3": 1, "eac3": 1}
+PCM = {"s16": "pcm_s16le", "s32": "pcm_s24le"}  # For more channels than FLAC holds.
+FLAC_CHANNELS = 8
 
-# Timestamps jitter, so sound is laid end to end until it strays this far from them.
-LARGEST_DRIFT = Fraction(40, 1000)
+_READABLE = PREROLL | dict.fromkeys(PCM.values(), 0)
+_PLAIN_AAC_SAMPLES = 1024  # In a packet. HE-AAC has twice as many.
+_HE_AAC_HEADER_GAP = Fraction(11, 10)  # Seconds. Its upper band is silent until the next header.
 
+_REMEDY = f"Copy or download the file again, or {WITHOUT_SOUND}."
 _MOST_SAMPLES = 1 << 31
 _RESAMPLER_REACH = Fraction(20, 1000)  # Seconds; well beyond the length of its filter.
 
 
 def _open_decoder(codec: AudioCodec) -> av.AudioCodecContext:
     name = "mp3float" if codec.name == "mp3" else codec.name
-    if codec.name not in PREROLL:
+    if codec.name not in _READABLE:
         raise Error(
             f"its sound is in {codec.name!r}, which this version does not read. Upgrade wdsvid."
         )
@@ -62,7 +69,7 @@ def listen(
     failure: av.FFmpegError | None = None
     for packet in packets:
         if failure and first:
-            raise Error(f"its sound is damaged ({failure.strerror}). {GET_AGAIN}") from failure
+            raise Error(f"its sound is damaged ({failure.strerror}). {_REMEDY}") from failure
         try:
             frames, failure = decoder.decode(packet), None
         except av.FFmpegError as error:
@@ -76,7 +83,7 @@ def listen(
         if frames:
             yield packet, frames
     if failure and not first:
-        raise Error(f"its sound cannot be decoded ({failure.strerror}). {GET_AGAIN}") from failure
+        raise Error(f"its sound cannot be decoded ({failure.strerror}). {_REMEDY}") from failure
 
 
 def scan_audio(opened: Input, data: Bytes, origin: Fraction) -> AudioStream | None:
@@ -85,29 +92,29 @@ def scan_audio(opened: Input, data: Bytes, origin: Fraction) -> AudioStream | No
         return None
     context = opened.audio.codec_context
     name, extradata = context.codec.canonical_name, context.extradata or b""
-    if name not in PREROLL:
+    if name not in _READABLE:
         raise NotAddressable
     codec = AudioCodec(name, extradata, context.sample_rate, context.layout.name)
 
     rows = array("q")
-    priming = position = 0
-    for packet, frames in listen(_open_decoder(codec), opened.packets(opened.audio)):
+    priming = 0
+    heard = stamped(listen(_open_decoder(codec), opened.packets(opened.audio)))
+    for last, position in laid_out(heard, origin):
         if not rows:
-            rate, priming = frames[0].sample_rate, priming_samples(packet)
-            codec = AudioCodec(name, extradata, rate, frames[0].layout.name)
-            tick, zero, slack = packet.time_base * rate, origin * rate, int(LARGEST_DRIFT * rate)
-        stamp = round((packet.pts or 0) * tick - zero)
-        if not rows or abs(stamp - position) > slack:
-            position = max(stamp, rows[-1]) if rows else stamp
-        rows.extend((*locate(packet, data), position))
-        samples, last = sum(frame.samples for frame in frames), packet
-        position += samples
+            rate, priming = last.frames[0].sample_rate, priming_samples(last.packet)
+            codec = AudioCodec(name, extradata, rate, last.frames[0].layout.name)
+            tick = last.packet.time_base * rate
+        start = max(position, rows[-1]) if rows else position
+        for packet in *last.lead_in, last.packet:  # The later packet wins.
+            rows.extend((*locate(packet, data), start))
     if not rows:
         return None
     # The last packet's duration leaves out the encoder's padding.
-    end = rows[-1] + min(samples, round((last.duration or 0) * tick) or samples)
+    end = rows[-1] + min(last.samples, round((last.packet.duration or 0) * tick) or last.samples)
     packets = rows_from(rows, AUDIO_PACKET_ROW)
     seek = tuple(packets["start"][::AUDIO_SEEK_STEP].tolist())
+    if end <= seek[0] + priming:
+        return None
     return AudioStream(data, codec, priming, (seek[0] + priming, end), seek, packets)
 
 
@@ -188,8 +195,16 @@ def _decode_stretch(stream: AudioStream, start: int, stop: int) -> NDArray[np.fl
 
 def packets_for(stream: AudioStream, start: int, stop: int) -> NDArray[Any]:
     """The rows of the packets that these samples need."""
-    first = max(0, _packet_at(stream, start) - PREROLL.get(stream.codec.name, 32))
-    return stream.packets[first : _packet_at(stream, stop - 1) + 1]
+    first, end = _packet_at(stream, start), _packet_at(stream, stop - 1) + 1
+    preroll = _READABLE.get(stream.codec.name, 32)
+    rows = stream.packets[max(0, first - preroll) : end]
+    if stream.codec.name == "aac":
+        # No header need say that it is HE-AAC, but the length of its packets does.
+        samples = int(np.diff(rows["start"][: preroll + 1]).max(initial=0))
+        if samples > 1.5 * _PLAIN_AAC_SAMPLES:
+            preroll += ceil(_HE_AAC_HEADER_GAP * stream.codec.sample_rate / 2 / _PLAIN_AAC_SAMPLES)
+            return stream.packets[max(0, first - preroll) : end]
+    return rows
 
 
 def _packet_at(stream: AudioStream, position: int) -> int:
@@ -208,6 +223,10 @@ def _as_float(frame: av.AudioFrame) -> NDArray[Any]:
 def _convert(
     samples: NDArray[np.float32], codec: AudioCodec, rate: int, mono: bool
 ) -> NDArray[np.float32]:
+    if len(samples) > FLAC_CHANNELS:  # FFmpeg's downmix would leave most of them out.
+        rows = samples.mean(0, keepdims=True) if mono else samples
+        alone = replace(codec, layout="mono")
+        return np.concatenate([_convert(row[None], alone, rate, True) for row in rows])
     frame = av.AudioFrame.from_ndarray(samples, format="fltp", layout=codec.layout)
     frame.sample_rate = codec.sample_rate
     layout = "mono" if mono else codec.layout

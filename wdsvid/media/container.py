@@ -7,10 +7,13 @@ from typing import Any
 
 import av
 import numpy as np
+from av.codec.context import Flags
 from av.container import InputContainer
+from av.video.reformatter import VideoReformatter
 
 from wdsvid import watchdog
 from wdsvid.errors import Error
+from wdsvid.media.selection import USUAL, Choice, choose_audio, choose_video, moving_pictures
 from wdsvid.media.streams import IDENTITY_MATRIX, IMAGES_HANDLER, LARGEST_SIDE, MOST_PIXELS, Picture
 from wdsvid.storage.ranges import Bytes, as_file
 
@@ -32,25 +35,18 @@ _MATROSKA_MAGIC, _MATROSKA_SEGMENT = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67"
 class Input:
     """An open file, with the video and audio streams that wdsvid uses."""
 
-    def __init__(self, container: InputContainer, sound_only: bool) -> None:
-        self.container, self._first_keyframe = container, -1
-        sounds = [one for one in container.streams.audio if _is_described(one)]
-        self.audio: av.AudioStream | None = _preferred(sounds) if sounds else None
-        # Captures often list a sound track and send nothing on it.
-        self._unheard = [] if sounds else list(container.streams.audio)
-        self.streams: list[av.stream.Stream] = [self.audio] if self.audio else []
+    def __init__(self, container: InputContainer, sound_only: bool, choice: Choice) -> None:
+        self.container, self.choice, self._first_keyframe = container, choice, -1
+        self.streams: list[av.stream.Stream] = []
         if not sound_only:
-            cover = av.stream.Disposition.attached_pic
-            videos = [one for one in container.streams.video if not one.disposition & cover]
-            if not videos:
-                raise Error(
-                    "it has no video stream. Give a file that has pictures, not only sound."
-                )
-            self.video: av.VideoStream = _preferred(videos)
-            self.streams.insert(0, self.video)
+            self.video = choose_video(container, choice.video_stream)
+            self.video.codec_context.flags |= Flags.unaligned  # Or a left crop is rounded down.
+            self.streams.append(self.video)
+        self.audio = None if choice.no_audio else choose_audio(container, choice.audio_stream)
+        self.streams += [self.audio] if self.audio else []
+        # Captures often list a sound track and send nothing on it.
+        self._unheard = [] if self.audio or choice.no_audio else list(container.streams.audio)
         for stream in self.streams:
-            if stream.codec_context is None:
-                raise Error(f"its {stream.type} codec is unknown to FFmpeg. Convert the file.")
             stream.codec_context.thread_count = 1
         if not sound_only:
             check_frame_size(self.video.codec_context.width, self.video.codec_context.height)
@@ -61,6 +57,12 @@ class Input:
     def is_mp4(self) -> bool:
         brand = self.container.metadata.get("major_brand", "qt")
         return "mp4" in self.container.format.name and not brand.startswith("qt")
+
+    @property
+    def has_other_streams(self) -> bool:
+        """Whether the file has pictures or sound that are not used."""
+        sounds = len(self.container.streams.audio) - len(self._unheard)
+        return len(moving_pictures(self.container)) + sounds > len(self.streams)
 
     def packets(self, *streams: av.stream.Stream) -> Iterator["av.Packet[Any]"]:
         # After the last packet, PyAV may trip over a stream that appeared part-way.
@@ -83,7 +85,13 @@ class Input:
         track = self.video.metadata.get("handler_name"), self.video.codec_context.name
         from_images = track == (IMAGES_HANDLER, "mjpeg")
         display_matrix = tuple(matrix or IDENTITY_MATRIX)
-        return Picture(first.width, first.height, display_matrix, pixel_aspect, from_images)
+        # WebM keeps transparency beside the frames, where FFmpeg's own decoders do not look.
+        tags = {name.lower(): value for name, value in self.video.metadata.items()}
+        had_alpha = tags.get("alpha_mode") == "1" or _has_alpha(
+            first, self.video.codec_context.name
+        )
+        size = first.width, first.height
+        return Picture(*size, display_matrix, pixel_aspect, from_images, had_alpha)
 
 
 def check_frame_size(width: int, height: int) -> None:
@@ -94,14 +102,22 @@ def check_frame_size(width: int, height: int) -> None:
         )
 
 
-def _preferred(streams: list[Any]) -> Any:
-    default = av.stream.Disposition.default
-    return next((stream for stream in streams if stream.disposition & default), streams[0])
+def _has_alpha(frame: av.VideoFrame, codec: str) -> bool:
+    if codec != "gif" and not frame.format.has_palette:
+        return any(one.is_alpha for one in frame.format.components)
+    # These always decode with the channel, so only its values can tell.
+    pixels = VideoReformatter().reformat(frame, format="rgba", threads=1).to_ndarray()
+    return bool(pixels[..., 3].min() < 255)
 
 
 @contextmanager
 def open_input(
-    data: Bytes, *, sound_only: bool = False, glance: bool = False, **options: str
+    data: Bytes,
+    choice: Choice = USUAL,
+    *,
+    sound_only: bool = False,
+    glance: bool = False,
+    **options: str,
 ) -> Iterator[Input]:
     """`options` go to the demuxer.
 
@@ -112,11 +128,14 @@ def open_input(
     if not head:
         raise Error(f"the file is empty. {GET_AGAIN}")
     container = _open(data, head, glance, options)
+    if glance and max(len(moving_pictures(container)), len(container.streams.audio)) > 1:
+        container.close()  # Every opening must choose the same streams, from the same facts.
+        container = _open(data, head, False, options)
     if _may_hide_sound(container):
         container.close()
         container = _open(data, head, glance, options | _LONG_PROBE)
     with container:
-        opened = Input(container, sound_only)
+        opened = Input(container, sound_only, choice)
         promised = _promised_size(opened, head)
         if promised > size:
             raise Error(
@@ -162,6 +181,8 @@ def _why_unreadable(head: bytes) -> str:
         )
     if head.startswith(b"version https://git-lfs"):
         return "it is not a video but a Git LFS pointer. Run `git lfs pull`."
+    if head[8:12] == b"WEBP":
+        return "it is a still WebP picture, not an animation. Save it as JPEG or PNG."
     if head[4:8] == b"ftyp":
         return (
             "the MP4 has no readable index (moov box), as when a recording or download stops "

@@ -7,16 +7,17 @@ from typing import Any, NamedTuple, cast
 
 import av
 import numpy as np
+from av.codec.context import Flags
 from numpy.typing import NDArray
 
 from wdsvid.errors import Error
 from wdsvid.media.packets import prefetch_packets, read_packets
 from wdsvid.media.streams import DISPOSABLE, Rows, VideoCodec, VideoStream
+from wdsvid.media.tone_mapping import HDR_TRANSFERS
 
 Decoder = Callable[[VideoStream, NDArray[np.int64]], Iterator[tuple[int, av.VideoFrame]]]
 
 _DECODERS = {"av1": "libdav1d"}  # FFmpeg's own "av1" decoder works only with hardware.
-_HDR_TRANSFERS = 16, 18  # PQ and HLG.
 _TABLE_GAP = 256  # Rows further apart than this are fetched separately.
 _LONGEST_DISPOSABLE_RUN = 16  # Encoders put no more B-frames in a row.
 
@@ -33,6 +34,8 @@ def open_decoder(codec: VideoCodec, threads: int = 1, rough: bool = False) -> av
         decoder.thread_type = "AUTO"
     if rough:
         decoder.options["skip_loop_filter"] = "nokey"
+    if codec.crops_left:
+        decoder.flags |= Flags.unaligned
     decoder.extradata = codec.extradata or None
     decoder.reorder_depth = codec.reorder_depth
     # Colour may be tagged only in the container; tags in the bitstream override these.
@@ -84,7 +87,7 @@ class Coding(NamedTuple):
 def coding_of(stream: VideoStream) -> Coding:
     frame = _first_keyframe(stream) or next(decode_frames(stream, np.zeros(1, np.int64)))[1]
     depth = max(one.bits for one in frame.format.components)
-    return Coding(frame.color_trc in _HDR_TRANSFERS, depth, bool(frame.interlaced_frame))
+    return Coding(frame.color_trc in HDR_TRANSFERS, depth, bool(frame.interlaced_frame))
 
 
 def prefetch_frames(stream: VideoStream, indices: NDArray[np.int64]) -> None:

@@ -3,12 +3,15 @@
 import struct
 from collections.abc import Iterator
 from fractions import Fraction
+from itertools import chain, repeat
 from math import floor
 from typing import IO
 
+_NEVER = Fraction(2**64)
+
 
 def hide_tails(file: IO[bytes], seconds: list[Fraction]) -> None:
-    """End each track, in order, after that many seconds at the latest."""
+    """End the first tracks, in order, after that many seconds at the latest."""
     position, size = 0, 0
     kind = b""
     while kind != b"moov":
@@ -22,7 +25,9 @@ def hide_tails(file: IO[bytes], seconds: list[Fraction]) -> None:
     (header,) = _boxes(movie[8:], b"mvhd")
     timescale = int.from_bytes(header[20:24] if header[0] else header[12:16], "big")
     lengths = []
-    for track, limit in zip(_boxes(movie[8:], b"trak"), seconds, strict=True):
+    for track, limit in zip(
+        _boxes(movie[8:], b"trak"), chain(seconds, repeat(_NEVER)), strict=False
+    ):
         (edits,) = (one for box in _boxes(track, b"edts") for one in _boxes(box, b"elst"))
         width, length = 8 if edits[0] else 4, 0
         for start in range(8, len(edits), 2 * width + 4):  # A pause may come first.

@@ -1,12 +1,16 @@
 """FFmpeg filters that place a frame: crop in YUV, scale in YUV, convert to RGB last."""
 
-from typing import Literal, NamedTuple
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Literal, NamedTuple, cast
 
 import av
+from av.filter.context import FilterContext
 
 from wdsvid.media.placement import Strip
 from wdsvid.media.streams import Picture
 from wdsvid.media.swscale import FAST_COLUMNS, FAST_FORMATS
+from wdsvid.media.tone_mapping import DEEP_RGB
 
 Interpolation = Literal["bilinear", "lanczos"]
 Layout = Literal["planar", "packed", "grey"]
@@ -16,6 +20,19 @@ _SMALL_PICTURE = 320 * 320  # Up to this size, full chroma is cheap and its loss
 # A plain decode takes chroma as centred. Some versions of FFmpeg would move it when they scale.
 _CENTRED_CHROMA = "in_chroma_loc=center:out_chroma_loc=center"
 _FORMATS = {"planar": "gbrp", "packed": "rgb24", "grey": "gray"}
+
+# These need a `table` in their `Graph`, which pairs it with frames by their increasing times.
+TONE_MAPPING = [
+    ("format", DEEP_RGB),
+    ("setpts", "N"),
+    ("scale", ""),
+    ("format", "rgb48le"),  # With planar frames, haldclut mixes up the channels.
+    ("haldclut", "clut=first"),
+    ("scale", ""),
+    ("format", DEEP_RGB),
+    ("scale", "sws_dither=none"),
+    ("format", "gbrp"),
+]
 
 
 class Chain(NamedTuple):
@@ -31,6 +48,7 @@ def placing_filters(
     y: Strip,
     layout: Layout,
     interpolation: Interpolation,
+    tone_map: bool = False,
 ) -> Chain:
     transpose, mirror_x, mirror_y = picture.orientation
     upright_width, upright_height = picture.upright_size
@@ -43,7 +61,7 @@ def placing_filters(
         out_width, out_height = out_height, out_width
 
     to_size = [("crop", f"{width}:{height}:{left}:{top}:exact=1")]
-    is_fast = pixel_format in FAST_FORMATS and layout != "grey"
+    is_fast = pixel_format in FAST_FORMATS and layout != "grey" and not tone_map
     if x.is_scaled or y.is_scaled:
         # Padding loses the last column of an odd width, which must therefore be out of sight.
         is_fast &= out_width % 2 == 0 or (y if transpose else x).has_margins
@@ -52,7 +70,9 @@ def placing_filters(
         # 4:2:2 costs the same as 4:2:0 here, and keeps twice the chroma.
         exact = "gray" if layout == "grey" else "gbrp"
         pixel_format = "yuv422p" if is_fast else exact
-        to_size += [("format", pixel_format)]
+        to_size += [("format", DEEP_RGB if tone_map else pixel_format)]
+    if tone_map:  # After scaling, where there are fewer pixels.
+        to_size, pixel_format = to_size + TONE_MAPPING, "gbrp"
     to_rgb = [("scale", "flags=bilinear"), ("format", _FORMATS[layout])]
     padded = out_width + -out_width % FAST_COLUMNS, out_height + out_height % 2
     if is_fast and padded != (out_width, out_height):
@@ -69,17 +89,48 @@ def placing_filters(
     return Chain(to_size, pixel_format, to_rgb)
 
 
-def filter_graph(frame: av.VideoFrame, filters: Filters) -> av.filter.Graph:
-    graph = av.filter.Graph()
-    graph.threads = 1  # A thread pool would not survive a fork.
-    source = graph.add(
-        "buffer",
-        video_size=f"{frame.width}x{frame.height}",
-        pix_fmt=frame.format.name,
-        time_base="1/1",
-        colorspace=str(frame.colorspace),
-        range=str(frame.color_range),
-    )
-    nodes = [graph.add(name, arguments or None) for name, arguments in filters]
-    graph.link_nodes(source, *nodes, graph.add("buffersink")).configure()
-    return graph
+def kind_of(frame: av.VideoFrame) -> tuple[object, ...]:
+    """A graph takes only frames that agree in this."""
+    return frame.format.name, frame.width, frame.height, frame.colorspace, frame.color_range
+
+
+class Graph:
+    """A chain of filters for frames like `frame`. `table` is the one for `TONE_MAPPING`."""
+
+    def __init__(
+        self, frame: av.VideoFrame, filters: Filters, table: av.VideoFrame | None = None
+    ) -> None:
+        self._graph = graph = av.filter.Graph()
+        graph.threads = 1  # A thread pool would not survive a fork.
+        self._source, self._sink = self._buffer(frame), graph.add("buffersink")
+        nodes = [graph.add(name, arguments or None) for name, arguments in filters]
+        graph.link_nodes(self._source, *nodes, self._sink)
+        if table:
+            colours = self._buffer(table)
+            colours.link_to(nodes[[name for name, _ in filters].index("haldclut")], 0, 1)
+        graph.configure()
+        if table:
+            colours.push(table)
+            colours.push(None)
+
+    def __call__(self, frame: av.VideoFrame) -> av.VideoFrame:
+        """For filters that give each frame back at once."""
+        self._source.push(frame)
+        return cast(av.VideoFrame, self._sink.pull())
+
+    def feed(self, frame: av.VideoFrame | None) -> Iterator[av.VideoFrame]:
+        """Yield the frames that are ready after this one. None ends the input."""
+        self._source.push(frame)
+        with suppress(av.BlockingIOError, av.EOFError):
+            while True:
+                yield cast(av.VideoFrame, self._sink.pull())
+
+    def _buffer(self, frame: av.VideoFrame) -> FilterContext:
+        return self._graph.add(
+            "buffer",
+            video_size=f"{frame.width}x{frame.height}",
+            pix_fmt=frame.format.name,
+            time_base="1/1",
+            colorspace=str(frame.colorspace),
+            range=str(frame.color_range),
+        )

@@ -12,6 +12,7 @@ import numpy as np
 from av.video.reformatter import ColorRange
 
 from wdsvid.errors import Error, about
+from wdsvid.media import webp
 from wdsvid.media.audio import scan_audio
 from wdsvid.media.container import open_input
 from wdsvid.media.muxing import interleave, writing_mp4
@@ -20,8 +21,9 @@ from wdsvid.media.packets import NotAddressable
 from wdsvid.media.patching import Patcher
 from wdsvid.media.playback import DamagedError, Play, play
 from wdsvid.media.rewrite import Survey, rewrite, survey
-from wdsvid.media.rewrite_audio import add_audio, needs_flac
+from wdsvid.media.rewrite_audio import add_audio, layout_to_keep, new_codec, with_layout
 from wdsvid.media.scan import STORABLE_CODECS, describe_codec, list_packets, scan_video
+from wdsvid.media.selection import USUAL, Choice, leaves_a_choice
 from wdsvid.media.streams import AudioStream, Media, Picture, VideoCodec, all_rows
 from wdsvid.storage.ranges import Bytes, TemporaryBytes
 
@@ -34,23 +36,32 @@ Treatment = Literal["kept", "remuxed", "lossless", "patched"]
 class Ingested:
     media: Media
     treatment: Treatment
-    sound_became_flac: bool = False
+    sound_became: str | None = None  # "flac" or "pcm", unless it was copied.
+    had_a_choice: bool = False  # Of streams, which no option settled.
 
 
-def ingest(data: Bytes, name: str, scratch: Path | None = None, fault_tol: float = 0) -> Ingested:
+def ingest(
+    data: Bytes,
+    name: str,
+    scratch: Path | None = None,
+    fault_tol: float = 0,
+    choice: Choice = USUAL,
+) -> Ingested:
     """Decode `data` from start to end, rewriting it first if it is not an ordinary MP4.
 
     The rewritten file is an unnamed temporary one, in the folder `scratch`.
     """
     with about(name):
+        if webp.is_animated(data.read(0, min(data.size, webp.HEAD_BYTES))):
+            data = webp.as_movie(data, scratch)
         try:
-            return _ingest(data, name, scratch, None)
+            return _ingest(data, name, scratch, choice, None)
         except DamagedError:
             if not fault_tol:
                 raise
-        with open_input(data) as opened:
+        with open_input(data, choice) as opened:
             patcher = Patcher(opened, fault_tol)
-        done = _ingest(data, name, scratch, patcher.play)
+        done = _ingest(data, name, scratch, choice, patcher.play)
         media = replace(done.media, video=replace(done.media.video, patched=patcher.patched))
         return replace(done, media=media, treatment="patched")
 
@@ -66,47 +77,54 @@ def ingest_sound(data: Bytes, name: str, scratch: Path | None = None) -> AudioSt
         with open_input(data, sound_only=True) as opened:
             source = opened.audio
             assert source
+            layout = layout_to_keep(source)
             start = max(source.start_time or 0, 0) * Fraction(source.time_base or 1)
             with writing_mp4(file, None, source.codec_context.sample_rate) as container:
                 interleave(container, [add_audio(opened, source, start, [], container)])
         stored = TemporaryBytes(file)
         with open_input(stored, sound_only=True) as opened:
-            return scan_audio(opened, stored, Fraction(0))
+            return with_layout(scan_audio(opened, stored, Fraction(0)), layout)
 
 
-def _ingest(data: Bytes, name: str, scratch: Path | None, patched_play: Play | None) -> Ingested:
+def _ingest(
+    data: Bytes, name: str, scratch: Path | None, choice: Choice, patched_play: Play | None
+) -> Ingested:
     player = patched_play or play
-    with open_input(data, glance=True) as opened:
-        is_mp4, to_flac = opened.is_mp4, needs_flac(opened)
+    with open_input(data, choice, glance=True) as opened:
+        new_sound, has_others = new_codec(opened.audio), opened.has_other_streams
+        # Other readers of a stored file must find the same streams, so it holds no others.
+        can_keep = opened.is_mp4 and not (new_sound or has_others)
+        is_open = leaves_a_choice(opened.container, choice)
         is_storable = opened.video.codec_context.codec.canonical_name in STORABLE_CODECS
         is_framed = is_length_prefixed(describe_codec(opened.video.codec_context))
         is_framed &= any(name in opened.container.format.name for name in _TIMED_FORMATS)
     can_copy = is_storable and not patched_play
-    if can_copy and is_mp4 and not to_flac:
-        with open_input(data) as opened:
+    if can_copy and can_keep:
+        with open_input(data, choice) as opened:
             first = next(play(opened.video.codec_context, opened.packets(opened.video)))
             picture = opened.picture(first)
         with suppress(NotAddressable):
             return Ingested(scan(name, data, picture), "kept")
 
+    def rewritten(seen: Survey, *, copy: bool) -> Ingested:
+        media = _rewritten(name, data, seen, scratch, copy=copy)
+        return Ingested(media, "remuxed" if copy else "lossless", new_sound, is_open)
+
     if can_copy and is_framed:  # One decode will do, if the copy proves to be as assumed.
         with suppress(NotAddressable, Error):  # Only the original can be blamed for damage.
-            with open_input(data) as opened:
+            with open_input(data, choice) as opened:
                 seen = survey(opened, player, decode=False)
-            media = _rewritten(name, data, seen, scratch, copy=True)
-            return Ingested(media, "remuxed", to_flac)
+            return rewritten(seen, copy=True)
 
-    with open_input(data) as opened:
+    with open_input(data, choice) as opened:
         seen = survey(opened, player)
     if can_copy:
         with suppress(NotAddressable, Error):  # The original is sound, so encoding may work.
-            media = _rewritten(name, data, seen, scratch, copy=True)
-            return Ingested(media, "remuxed", to_flac)
+            return rewritten(seen, copy=True)
     try:
-        media = _rewritten(name, data, seen, scratch, copy=False)
+        return rewritten(seen, copy=False)
     except NotAddressable:
         raise Error("it cannot be stored without loss. Convert it to MP4 first.") from None
-    return Ingested(media, "lossless", to_flac)
 
 
 def scan(name: str, data: Bytes, picture: Picture, digests: "array[int] | None" = None) -> Media:
@@ -137,9 +155,11 @@ def _rewritten(name: str, data: Bytes, seen: Survey, scratch: Path | None, *, co
     # A demuxer can only guess how long the last of several reordered frames lasts.
     start = media.video.visible[0]
     end = start + round(int(seen.times[-1]) * seen.time_base / media.video.time_base)
-    return replace(media, video=replace(media.video, visible=(start, end)))
+    audio = with_layout(media.audio, seen.layout)
+    return replace(media, video=replace(media.video, visible=(start, end)), audio=audio)
 
 
 def _essence(codec: VideoCodec) -> VideoCodec:
     # MP4 cannot leave the range unsaid, and one that is unsaid is taken as limited.
-    return replace(codec, reorder_depth=0, color_range=codec.color_range or ColorRange.MPEG)
+    color_range = codec.color_range or ColorRange.MPEG
+    return replace(codec, reorder_depth=0, color_range=color_range, crops_left=False)

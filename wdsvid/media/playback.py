@@ -2,17 +2,20 @@
 
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from typing import Any
 
 import av
 import numpy as np
-from av.video.reformatter import ColorRange
+from av.video.reformatter import ColorRange, VideoReformatter
 
 from wdsvid.errors import Error
 from wdsvid.media.container import GET_AGAIN
 from wdsvid.media.streams import MOST_PIXELS
 
 Play = Callable[[av.VideoCodecContext, Iterable["av.Packet[Any]"]], Iterator[av.VideoFrame]]
+
+_MATRICES = {8: "YCgCo", 10: "BT.2020 constant luminance", 14: "ICtCp"}
 
 
 class DamagedError(Error):
@@ -52,6 +55,7 @@ def play(
         for frame in frames:
             if frame.is_corrupt:
                 raise damaged("part of the picture is missing")
+            _check_convertible(frame.format.name, frame.colorspace)
             shown += 1
             yield frame
 
@@ -62,6 +66,20 @@ def play(
     yield from decode(None)
     if not shown:
         raise Error(f"none of its frames can be decoded. {GET_AGAIN}")
+
+
+@cache
+def _check_convertible(pixel_format: str, matrix: int) -> None:
+    """What cannot become RGB is refused now, and not when it is first read."""
+    frame = av.VideoFrame(16, 16, pixel_format)
+    frame.colorspace = matrix
+    try:
+        VideoReformatter().reformat(frame, format="rgb24", threads=1)
+    except av.FFmpegError as error:
+        raise Error(
+            f"its {pixel_format} frames, with the colour matrix {_MATRICES.get(matrix, matrix)}, "
+            "cannot be converted to RGB. Convert it to BT.709 with FFmpeg's zscale filter."
+        ) from error
 
 
 def digest(frame: av.VideoFrame) -> int:

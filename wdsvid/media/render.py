@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 
 from wdsvid.errors import Error
 from wdsvid.media.decode import Decoder, decode_frames
-from wdsvid.media.filters import Interpolation, Layout, filter_graph, placing_filters
+from wdsvid.media.filters import Graph, Interpolation, Layout, placing_filters
 from wdsvid.media.geometry import Geometry
 from wdsvid.media.placement import place
 from wdsvid.media.streams import UNSPECIFIED, Picture, VideoStream
 from wdsvid.media.swscale import FAST_FORMATS, Converter, can_convert
+from wdsvid.media.tone_mapping import DEEP_RGB, HDR_TRANSFERS, tone_table
 
 _CHANNELS = {"planar": (1, 2, 0), "grey": (0,)}  # Of each plane.
 _LIKE_LIBJPEG = Flags.BILINEAR | Flags.FULL_CHR_H_INT | Flags.ACCURATE_RND
@@ -33,6 +34,7 @@ class Canvas:
         *,
         layout: Layout,
         interpolation: Interpolation = "bilinear",
+        tone_map: bool = True,
     ) -> None:
         self.indices = indices
         self.x, self.y = place(geometry, picture, len(indices))
@@ -43,7 +45,9 @@ class Canvas:
         self._reformatter = VideoReformatter()  # PyAV's shared one hangs after a fork.
         self._kind: tuple[Any, ...] = ()  # Of the frames that the steps below are made for.
         self._is_converted_whole = False
-        self._graph: av.filter.Graph | None = None
+        self.tone_map = tone_map
+        self._table: av.VideoFrame | None = None
+        self._graph: Graph | None = None
         self._converter: Converter | None = None
 
     @property
@@ -56,30 +60,35 @@ class Canvas:
 
     def draw(self, frame: av.VideoFrame, position: int, out: NDArray[np.uint8]) -> None:
         """Draw `frame` as the view's frame at `position`. Padding in `out` is left untouched."""
+        transfer = frame.color_trc
+        hdr = (transfer, frame.color_primaries) if transfer in HDR_TRANSFERS else None
         # swscale rejects some of these tags, and no conversion between them is wanted.
         frame.color_primaries = frame.color_trc = UNSPECIFIED
         colors = frame.colorspace, frame.color_range
-        kind = frame.format.name, frame.width, frame.height, frame.interlaced_frame, colors
+        kind = frame.format.name, frame.width, frame.height, frame.interlaced_frame, colors, hdr
         try:
             if kind != self._kind:
                 self._kind = ()  # Half-made steps must never be used.
-                frame, self._kind = self._prepare(frame), kind
+                self._table = tone_table(*hdr) if hdr and self.tone_map else None
+                sized, self._kind = self._prepare(frame), kind
             else:
-                frame = self._filtered(self._croppable(frame))
+                sized = self._filtered(self._croppable(frame))
         except av.FFmpegError as error:
             raise Error(
                 f"its {kind[0]} frames cannot be converted to RGB ({error.strerror}). "
                 "Re-encode the video."
             ) from error
         if self._converter:
-            self._converter.convert(frame, out)
+            self._converter.convert(sized, out)
         else:
-            self._copy(frame, position, out)
+            self._copy(sized, position, out)
+        if hdr:  # Another canvas may draw this frame too.
+            frame.color_trc, frame.color_primaries = hdr
 
     def _prepare(self, frame: av.VideoFrame) -> av.VideoFrame:
         """Make the steps for frames like this one, and return it as they leave it."""
         is_fast = frame.format.name in FAST_FORMATS and frame.width % 2 == frame.height % 2 == 0
-        is_fast &= not (frame.interlaced_frame or self._picture.from_images)
+        is_fast &= not (frame.interlaced_frame or self._picture.from_images or self._table)
         self._is_converted_whole = not (
             (self._is_scaled or is_fast or frame.format.name == "gray")
             and (frame.width, frame.height) == (self._picture.width, self._picture.height)
@@ -87,18 +96,24 @@ class Canvas:
         frame = self._croppable(frame)
         x, y = self.x, self.y
         chain = placing_filters(
-            frame.format.name, self._picture, x, y, self._layout, self._interpolation
+            frame.format.name,
+            self._picture,
+            x,
+            y,
+            self._layout,
+            self._interpolation,
+            bool(self._table),
         )
         left, top = x.slices(0)[0].start, y.slices(0)[0].start
         if not self._is_scaled:  # The converter then crops for itself.
             left, top = left + x.start, top + y.start
         box = left, top, x.size, y.size
         if self._is_plain_rectangle and can_convert(chain.sized_format, frame.colorspace, box):
-            self._graph = filter_graph(frame, chain.to_size) if self._is_scaled else None
+            self._graph = Graph(frame, chain.to_size) if self._is_scaled else None
             frame = self._filtered(frame)
             self._converter = Converter(frame, box, packed=self._layout == "packed")
             return frame
-        self._graph, self._converter = filter_graph(frame, chain.to_size + chain.to_rgb), None
+        self._graph, self._converter = Graph(frame, chain.to_size + chain.to_rgb, self._table), None
         return self._filtered(frame)
 
     @property
@@ -113,13 +128,11 @@ class Canvas:
             return frame
         size = self._picture.width, self._picture.height
         flags = _LIKE_LIBJPEG if self._picture.from_images else None
-        return self._reformatter.reformat(frame, *size, "rgb24", interpolation=flags, threads=1)
+        rgb = DEEP_RGB if self._table else "rgb24"
+        return self._reformatter.reformat(frame, *size, rgb, interpolation=flags, threads=1)
 
     def _filtered(self, frame: av.VideoFrame) -> av.VideoFrame:
-        if self._graph is None:
-            return frame
-        self._graph.vpush(frame)
-        return self._graph.vpull()
+        return frame if self._graph is None else self._graph(frame)
 
     def _copy(self, frame: av.VideoFrame, position: int, out: NDArray[np.uint8]) -> None:
         columns, out_columns = self.x.slices(position)

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import chain, islice
+from math import lcm
 from typing import IO, cast
 
 import av
@@ -17,6 +18,7 @@ from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
 from wdsvid.media.container import Input, open_input
+from wdsvid.media.edit_lists import hide_tails
 from wdsvid.media.muxing import (
     Packets,
     average_rate,
@@ -27,8 +29,9 @@ from wdsvid.media.muxing import (
 )
 from wdsvid.media.packets import NotAddressable
 from wdsvid.media.playback import Play, digest
-from wdsvid.media.rewrite_audio import add_audio
+from wdsvid.media.rewrite_audio import add_audio, layout_to_keep
 from wdsvid.media.scan import describe_codec
+from wdsvid.media.selection import Choice
 from wdsvid.media.streams import Picture, VideoCodec
 from wdsvid.media.timing import (
     NO_TIME,
@@ -38,8 +41,11 @@ from wdsvid.media.timing import (
     counted_from,
     display_times,
     duration_at,
+    on_the_beat,
     packet_times,
+    rounded_rate,
 )
+from wdsvid.media.tone_mapping import HDR_TRANSFERS
 from wdsvid.storage.ranges import Bytes
 
 _FINEST_TICKS = 10_000  # A second has at least this many, so that there is room between frames.
@@ -67,21 +73,29 @@ class Survey:
     digests: "array[int]"  # Of each frame, if all were decoded.
     pixel_format: str | None  # None if it, the size or the colour tags change part-way.
     colors: tuple[int, int, int, int]
+    is_interlaced: bool
     play: Play
+    choice: Choice
+    layout: str | None  # Of the sound, if the new file will not say it.
 
 
 def survey(opened: Input, play: Play, *, decode: bool = True) -> Survey:
     """Without `decode`, it stops decoding at the first frame, and assumes one for each packet."""
     source_base = Fraction(opened.video.time_base or 1)
-    timescale = source_base.denominator * -(-_FINEST_TICKS // source_base.denominator)
+    rate = rounded_rate(source_base, opened.video.guessed_rate)
+    timescale = lcm(source_base.denominator, rate.numerator if rate else 1)
+    timescale *= -(-_FINEST_TICKS // timescale)
     scale = int(source_base * timescale)
     noted, durations, is_keyframe = array("q"), array("q"), bytearray()
     codec, crcs = describe_codec(opened.video.codec_context), array("I")
+    hidden = array("q")
 
     def noted_packets() -> Packets:
         for packet in opened.packets(opened.video):
             if not decode and (packet.is_discard or packet.pts is None):
                 raise NotAddressable
+            if packet.is_discard:
+                hidden.append(len(noted))
             noted.append(as_tick(packet.dts if packet.pts is None else packet.pts, scale))
             durations.append(packet.duration or 0)
             crcs.append(zlib.crc32(bytes(packet)))
@@ -109,7 +123,12 @@ def survey(opened: Input, play: Play, *, decode: bool = True) -> Survey:
     times = display_times(stamps[shown], usual)
     shifts, origin = clock_shifts(stamps[shown], times), int(times[0])
     times = np.append(times, times[-1] + usual) - origin
+    if rate:
+        times = on_the_beat(times, int(timescale / rate), scale)
     given = np.full_like(stamps, NO_TIME)
+    tail = np.asarray(hidden)[stamps[np.asarray(hidden)] > stamps[shown].max()]
+    if len(tail):
+        given[tail] = stamps[tail] - stamps[tail].min() + times[-1]  # For an edit list to hide.
     given[shown] = times[:-1]
     first_useful = min(int(shown.min()), (is_keyframe + b"\1").index(1))
     return Survey(
@@ -128,22 +147,27 @@ def survey(opened: Input, play: Play, *, decode: bool = True) -> Survey:
         digests=digests,
         pixel_format=kinds.pop()[0] if len(kinds) == 1 else None,
         colors=colors,
+        is_interlaced=bool(first.interlaced_frame),
         play=play,
+        choice=opened.choice,
+        layout=layout_to_keep(opened.audio),
     )
 
 
 def rewrite(data: Bytes, seen: Survey, out: IO[bytes], *, copy: bool) -> None:
     """Write `data` to `out` as an MP4."""
     with ExitStack() as stack:
-        video = sound = stack.enter_context(open_input(data))
+        video = sound = stack.enter_context(open_input(data, seen.choice))
         if video.audio:  # Each stream is read at its own pace, so each needs its own opening.
-            sound = stack.enter_context(open_input(data, sound_only=True, glance=True))
+            sound = stack.enter_context(open_input(data, seen.choice, sound_only=True, glance=True))
         sample_rate = sound.audio.codec_context.sample_rate if sound.audio else None
         container = stack.enter_context(writing_mp4(out, seen.time_base.denominator, sample_rate))
         streams = [(_copy if copy else _encode)(video, seen, container)]
         if sound.audio:
             streams.append(add_audio(sound, sound.audio, seen.origin, seen.clock_shifts, container))
         interleave(container, streams)
+    if copy and seen.packet_times.max() >= seen.times[-1]:
+        hide_tails(out, [int(seen.times[-1]) * seen.time_base])
 
 
 def _copy(opened: Input, seen: Survey, container: OutputContainer) -> Packets:
@@ -160,6 +184,8 @@ def _encode(opened: Input, seen: Survey, container: OutputContainer) -> Packets:
     keeps_yuv = seen.pixel_format in _X264_FORMATS and is_even
     pixel_format = cast(str, seen.pixel_format) if keeps_yuv else "rgb24"
     options = {"qp": "0", "preset": "veryfast", "g": "24"}
+    if seen.is_interlaced and picture.height % (4 if "420" in pixel_format else 2) == 0:
+        options["flags"] = "+ildct"  # So that it can still be found, and deinterlaced.
     codec = "libx264" if keeps_yuv else "libx264rgb"
     stream = cast(av.VideoStream, container.add_stream(codec, options=options))
     encoder = stream.codec_context
@@ -168,6 +194,7 @@ def _encode(opened: Input, seen: Survey, container: OutputContainer) -> Packets:
     encoder.framerate = average_rate(len(seen.digests), int(seen.times[-1]) * seen.time_base)
     if keeps_yuv:
         encoder.colorspace, encoder.color_range = seen.colors[:2]
+    if keeps_yuv or seen.colors[3] in HDR_TRANSFERS:
         encoder.color_primaries, encoder.color_trc = seen.colors[2:]
     describe_picture(stream, picture)
 

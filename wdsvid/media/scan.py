@@ -99,6 +99,9 @@ def scan_video(
     for frame in play(decoder, flagged_packets()):
         if frame.pts is None:
             raise NotAddressable
+        if not shown and frame.width > picture.width and not codec.crops_left:
+            cropping = replace(listed, codec=replace(codec, crops_left=True))
+            return scan_video(cropping, data, picture, expected)
         if frame.pts in listed.hidden:
             continue
         digests.append(digest(frame) if compares_all or is_keyframe[frame.pts] else 0)

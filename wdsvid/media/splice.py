@@ -23,6 +23,7 @@ from wdsvid.media.container import Input, open_input
 from wdsvid.media.edit_lists import hide_tails
 from wdsvid.media.muxing import Packets, describe_picture, interleave, retimed, writing_mp4
 from wdsvid.media.packets import check_packets, read_packets
+from wdsvid.media.selection import Choice, track_at
 from wdsvid.media.streams import AUDIO_SEEK_STEP, AudioStream, VideoStream, all_rows
 from wdsvid.media.timing import NO_TIME, Ticks, as_tick, counted_from, packet_times
 from wdsvid.storage.ranges import Bytes, TemporaryBytes
@@ -102,7 +103,8 @@ class Splicer(ExitStack):
 
     def _source(self, stream: VideoStream | AudioStream) -> Input:
         if stream not in self._sources:
-            opening = open_input(stream.data, sound_only=isinstance(stream, AudioStream))
+            is_sound = isinstance(stream, AudioStream)
+            opening = open_input(stream.data, Choice(no_audio=not is_sound), sound_only=is_sound)
             self._sources[stream] = self.enter_context(opening)
         return self._sources[stream]
 
@@ -111,8 +113,9 @@ class Splicer(ExitStack):
     ) -> tuple[VideoStream, Packets]:
         old, wanted = excerpt
         source = self._source(old)
+        track = track_at(source.container.streams.video, _first_offset(old))
         if old not in self._stamps:  # The tables do not time the packets that show nothing.
-            ticks = (as_tick(packet.pts) for packet in source.packets(source.video))
+            ticks = (as_tick(packet.pts) for packet in source.packets(track))
             self._stamps[old] = np.fromiter(ticks, np.int64)
         frames = old.frames[wanted.start : wanted.stop].copy()
         first, last = int(frames["entry"].min()), old.last_packet_of(int(frames["packet"].max()))
@@ -126,7 +129,7 @@ class Splicer(ExitStack):
         given = np.where(stamps >= end, stamps, NO_TIME)
         given[frames["packet"]] = frames["time"]
         times = packet_times(stamps, given)
-        stream = container.add_stream_from_template(source.video, opaque=True)
+        stream = container.add_stream_from_template(track, opaque=True)
         stream.time_base = old.time_base
         describe_picture(stream, old.picture)
 
@@ -141,8 +144,7 @@ class Splicer(ExitStack):
         return new, retimed(packets(), times, end, old.time_base, stream)
 
     def _add_audio(self, old: AudioStream, new: AudioStream, container: OutputContainer) -> Packets:
-        template = self._source(old).audio
-        assert template
+        template = track_at(self._source(old).container.streams.audio, _first_offset(old))
         stream = container.add_stream_from_template(template, opaque=True)
         rows = all_rows(new.packets)
         steps = np.arange(len(rows))
@@ -160,12 +162,20 @@ class Splicer(ExitStack):
         return packets()
 
 
+def _first_offset(stream: VideoStream | AudioStream) -> int:
+    return int(stream.packets[0:1]["offset"][0])
+
+
 def _moved(old: VideoStream | AudioStream, track: av.stream.Stream, data: Bytes) -> dict[str, Any]:
     """The fields of a stream that change when its packets become `track` of `data`."""
     rows = all_rows(old.packets).copy()
     entries = np.fromiter(((one.pos, one.size) for one in track.index_entries), (np.int64, 2))
-    if not np.array_equal(entries[:, 1], rows["size"]):
+    sizes = rows["size"].astype(np.int64)
+    if entries[:, 1].sum() != sizes.sum():
         raise Error("its packets change when they are copied into a new MP4. Convert it first.")
-    rows["offset"] = entries[:, 0]
+    # The index groups PCM in its own way, so packets are found by how many bytes precede them.
+    before, before_entry = (np.cumsum(one) - one for one in (sizes, entries[:, 1]))
+    holders = before_entry.searchsorted(before, "right") - 1
+    rows["offset"] = entries[holders, 0] + before - before_entry[holders]
     check_packets(data, rows)
     return {"data": data, "packets": rows}

@@ -25,7 +25,7 @@ AUDIO_SEEK_STEP = 256  # Packets between two entries of `AudioStream.seek`.
 
 LARGEST_SIDE, MOST_PIXELS = 16384, 1 << 27  # 16K video has just fewer pixels.
 
-RGB_MATRIX, UNSPECIFIED, BT601 = 0, 2, 6  # Colour codes.
+RGB_MATRIX, BT709, UNSPECIFIED, BT601 = 0, 1, 2, 6  # Colour codes.
 
 IMAGES_HANDLER = "wdsvid images"  # A track's name, which keeps `from_images` outside a shard.
 IDENTITY_MATRIX = (1 << 16, 0, 0, 0, 1 << 16, 0, 0, 0, 1 << 30)
@@ -71,6 +71,7 @@ class VideoCodec:
     color_range: int
     color_primaries: int
     color_transfer: int
+    crops_left: bool = False  # FFmpeg then keeps some of those columns, unless it is told not to.
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,7 @@ class Picture:
     display_matrix: tuple[int, ...]
     pixel_aspect: Fraction
     from_images: bool = False  # Chroma is then interpolated, as image libraries do.
+    had_alpha: bool = False  # The input had transparency, which is not read.
 
     @property
     def orientation(self) -> Orientation:
@@ -173,6 +175,7 @@ class Media:
     has_rgb: bool = True
     transcode: dict[str, Any] | None = None  # The settings, if packing re-encoded it.
     listed_frames: int = 0  # How many its list file gave it, if that is another number.
+    tone_map: bool = True  # Whether HDR is read as SDR. It is the reader's choice, and not stored.
 
     @property
     def rgb(self) -> VideoStream:

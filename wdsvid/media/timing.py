@@ -1,5 +1,6 @@
 """From a container's timestamps, which may be missing or wrong, to times that MP4 can hold."""
 
+from fractions import Fraction
 from itertools import pairwise
 
 import numpy as np
@@ -10,6 +11,7 @@ Ticks = NDArray[np.int64]
 NO_TIME = -(2**63)
 
 _LONGEST_REORDERING = 32  # Frames. Twice what H.264 and HEVC allow.
+_FASTEST_ROUNDED = 240  # Frames a second. Beyond it, any time is near some frame's.
 _LATEST = 2**61  # Differences between stamps must not overflow.
 
 
@@ -42,6 +44,27 @@ def display_times(stamps: Ticks, default_step: int) -> Ticks:
         time = time + usual if stamp == NO_TIME else max(stamp + clock_shift, time + 1)
         times[number] = time
     return times
+
+
+def rounded_rate(tick: Fraction, stated: Fraction | None) -> Fraction | None:
+    """The frame rate, if a clock of milliseconds, such as Matroska's, has to round its times."""
+    if tick != Fraction(1, 1000) or not stated or stated > _FASTEST_ROUNDED:
+        return None
+    # The stated rate is itself worked out from a rounded duration.
+    ntsc = Fraction(1000 * round(stated * Fraction(1001, 1000)), 1001)
+    rate = (
+        ntsc if abs(ntsc - stated) < stated / 100_000 else Fraction(stated).limit_denominator(100)
+    )
+    return rate if rate and 1 / rate % tick else None
+
+
+def on_the_beat(times: Ticks, step: int, slack: int) -> Ticks:
+    """Undo the rounding of `times`, if all are within `slack` of multiples of `step`."""
+    exact = (times + step // 2) // step * step
+    errors = np.abs(exact - times)
+    # The end is the sum of two rounded numbers.
+    is_steady = errors[:-1].max() <= slack and errors[-1] <= 2 * slack and np.diff(exact).all()
+    return exact if is_steady else times
 
 
 def clock_shifts(stamps: Ticks, times: Ticks) -> list[int]:

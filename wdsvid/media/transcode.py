@@ -1,4 +1,4 @@
-"""Re-encoding a video once, so that clips of it are cheap to decode."""
+"""Re-encoding a video once, as progressive SDR whose clips are cheap to decode."""
 
 import tempfile
 from collections.abc import Iterator
@@ -13,14 +13,16 @@ from av.video.reformatter import ColorRange
 from numpy.typing import NDArray
 
 from wdsvid.errors import UsageError, check_integer
-from wdsvid.media.decode import decode_frames
+from wdsvid.media.decode import Decoder, coding_of, decode_frames
+from wdsvid.media.deinterlace import deinterlaced_frames
 from wdsvid.media.encode import REPEATABLE_X264
-from wdsvid.media.filters import filter_graph
+from wdsvid.media.filters import TONE_MAPPING, Graph, kind_of
 from wdsvid.media.ingest import scan
 from wdsvid.media.muxing import TICKS_A_FRAME, average_rate, describe_picture, writing_mp4
 from wdsvid.media.splice import Excerpt
-from wdsvid.media.streams import BT601, RGB_MATRIX, UNSPECIFIED, Picture, VideoStream
+from wdsvid.media.streams import BT601, BT709, RGB_MATRIX, UNSPECIFIED, Picture, VideoStream
 from wdsvid.media.timing import Ticks, duration_at
+from wdsvid.media.tone_mapping import HDR_TRANSFERS, tone_table
 from wdsvid.storage.ranges import TemporaryBytes
 
 # Fixed B-frames that nothing refers to can be left out when a clip does not want them.
@@ -50,13 +52,16 @@ class Transcode:
 
 def transcode(
     excerpt: Excerpt, settings: Transcode, scratch: Path | None = None
-) -> tuple[VideoStream, NDArray[np.int64]]:
-    """Return the new stream, and which frame of the old one each of its frames is."""
-    old = excerpt.stream
+) -> tuple[VideoStream, NDArray[np.int64], list[str]]:
+    """Return the new stream, which frame of the old one each frame is, and what else was done."""
+    old, coding = excerpt.stream, coding_of(excerpt.stream)
+    changes = ["tone-mapped"] * coding.is_hdr + ["deinterlaced"] * coding.is_interlaced
     kept, times, time_base = _timing(excerpt, settings.fps)
     duration = int(times[-1]) * time_base
     picture = _scaled(old.picture, settings.short_side)
-    frames = _frames(old, kept, picture)
+    frames = _frames(
+        old, kept, picture, deinterlaced_frames if coding.is_interlaced else decode_frames
+    )
     first = next(frames)
     options = {
         "crf": str(settings.crf),
@@ -86,7 +91,7 @@ def transcode(
         new = scan("", TemporaryBytes(file), picture).video
     end = new.visible[0] + round(duration / new.time_base)
     patched = tuple(np.flatnonzero(np.isin(kept, old.patched)).tolist())
-    return replace(new, visible=(new.visible[0], end), patched=patched), kept
+    return replace(new, visible=(new.visible[0], end), patched=patched), kept, changes
 
 
 def _timing(excerpt: Excerpt, fps: Fraction | None) -> tuple[NDArray[np.int64], Ticks, Fraction]:
@@ -114,23 +119,24 @@ def _scaled(picture: Picture, short_side: int | None) -> Picture:
 
 
 def _frames(
-    stream: VideoStream, kept: NDArray[np.int64], picture: Picture
+    stream: VideoStream, kept: NDArray[np.int64], picture: Picture, decode: Decoder
 ) -> Iterator[av.VideoFrame]:
-    """Scale in YUV, keeping the first frame's matrix and range."""
+    """Scale in YUV, keeping the first frame's matrix and range. HDR becomes BT.709."""
     distinct, repeats = np.unique(kept, return_counts=True)
     graph, kind, colours = None, None, ""
-    for (_, frame), count in zip(decode_frames(stream, distinct), repeats, strict=True):
-        tags = frame.color_primaries, frame.color_trc
+    for (_, frame), count in zip(decode(stream, distinct), repeats, strict=True):
+        tags, is_hdr = (frame.color_trc, frame.color_primaries), frame.color_trc in HDR_TRANSFERS
         frame.color_primaries = frame.color_trc = UNSPECIFIED  # swscale rejects some.
-        its_kind = frame.format.name, frame.width, frame.height, frame.colorspace, frame.color_range
-        if graph is None or kind != its_kind:
+        if graph is None or kind != (kind_of(frame), tags):
             is_rgb = frame.colorspace == RGB_MATRIX
-            is_full = frame.color_range == ColorRange.JPEG and not is_rgb
-            matrix = BT601 if is_rgb else frame.colorspace
+            is_full = frame.color_range == ColorRange.JPEG and not (is_rgb or is_hdr)
+            matrix = BT709 if is_hdr else BT601 if is_rgb else frame.colorspace
             colours = colours or f"out_color_matrix={matrix}:out_range={'pc' if is_full else 'tv'}"
-            scale = f"{picture.width}:{picture.height}:flags=bicubic+accurate_rnd:{colours}"
-            graph, kind = filter_graph(frame, [("scale", scale), ("format", "yuv420p")]), its_kind
-        graph.vpush(frame)
-        scaled = graph.vpull()
-        scaled.color_primaries, scaled.color_trc = tags
+            scale = f"{picture.width}:{picture.height}:flags=bicubic+accurate_rnd"
+            filters = [("scale", scale), *TONE_MAPPING] if is_hdr else []
+            filters += [("scale", f"{scale}:{colours}"), ("format", "yuv420p")]
+            graph = Graph(frame, filters, tone_table(*tags) if is_hdr else None)
+            kind = kind_of(frame), tags
+        scaled = graph(frame)
+        scaled.color_trc, scaled.color_primaries = (BT709, BT709) if is_hdr else tags
         yield from [scaled] * count

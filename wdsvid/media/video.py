@@ -32,7 +32,8 @@ class Video:
 
     Opening a file decodes it once, to learn its frames. Videos from a `Dataset` open at once.
     `audio` is a file whose sound replaces the video's own. `fault_tol` is how many damaged frames
-    may be patched: a count, a fraction below 1, or any number if negative.
+    may be patched: a count, a fraction below 1, or any number if negative. HDR is tone-mapped to
+    SDR; `tone_map=False` gives the coded values.
     """
 
     __slots__ = ("_geometry", "_indices", "_media")
@@ -42,9 +43,14 @@ class Video:
     _geometry: Geometry
 
     def __init__(
-        self, source: Source, *, audio: Source | None = None, fault_tol: float = 0
+        self,
+        source: Source,
+        *,
+        audio: Source | None = None,
+        fault_tol: float = 0,
+        tone_map: bool = True,
     ) -> None:
-        whole = view_of(_open(source, audio, fault_tol))
+        whole = view_of(replace(_open(source, audio, fault_tol), tone_map=tone_map))
         self._media, self._indices, self._geometry = parts_of(whole)
 
     def __len__(self) -> int:
@@ -166,7 +172,8 @@ class Video:
         return ticks
 
     def _canvas(self) -> Canvas:
-        return Canvas(self._media.video.picture, self._indices, self._geometry, layout="packed")
+        picture, tone_map = self._media.video.picture, self._media.tone_map
+        return Canvas(picture, self._indices, self._geometry, layout="packed", tone_map=tone_map)
 
     def _select(self, selection: Selection) -> "Video":
         positions = positions_in(len(self), selection, self._media.name)

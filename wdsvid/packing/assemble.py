@@ -84,11 +84,11 @@ class Assembler:
                     "its flow or its list numbers its frames, which --fps would change. "
                     "Leave that out."
                 )
-            stream, kept = transcode(parts.rgb, self._settings.transcode, self._scratch)
+            stream, kept, changes = transcode(parts.rgb, self._settings.transcode, self._scratch)
             kept += parts.frames.start - parts.rgb.frames.start
             parts.rgb, parts.whole = Excerpt(stream, range(len(stream.frames))), None
             parts.remarks -= {"remuxed", "lossless"}
-            parts.remarks.add("transcoded")
+            parts.remarks |= {"transcoded", *changes}
             settings = self._settings.transcode.as_dict()
         media = parts.whole or self._join(record, parts)
         listed = listed if "miscounted" in parts.remarks else 0
@@ -125,7 +125,9 @@ class Assembler:
             self._take_images(parts, record.flow, wanted or None, ("flow_x", "flow_y"))
             if not parts.flow:
                 raise Error(f"{record.flow}: it has no flow for these frames. Check the path.")
-        if sound := record.sound:
+        if self._settings.choice.no_audio:
+            parts.sound, parts.whole = None, None if parts.sound else parts.whole
+        elif sound := record.sound:
             parts.sound = self._once(
                 sound, lambda: ingest_sound(self._bytes(sound), str(sound), self._scratch)
             )
@@ -144,15 +146,15 @@ class Assembler:
         parts.flow = [Excerpt(one, range(len(one.frames))) for one in media.flow]
         parts.whole = media if len(parts.frames) == count else None
         parts.remarks.add(done.treatment)
-        if done.sound_became_flac:
-            parts.remarks.add("flac")
+        parts.remarks.update(filter(None, [done.sound_became, "streams" * done.had_a_choice]))
         if not parts.whole:
             parts.remarks.add("cut")
 
     def _ingest(self, origin: MediaFile | MediaBytes | PackedSample) -> Ingested:
         if isinstance(origin, PackedSample):
             return Ingested(parts_of(read_packed(origin, verify=True)["video"])[0], "kept")
-        return ingest(self._bytes(origin), str(origin), self._scratch, self._settings.fault_tol)
+        fault_tol, choice = self._settings.fault_tol, self._settings.choice
+        return ingest(self._bytes(origin), str(origin), self._scratch, fault_tol, choice)
 
     def _take_images(
         self, parts: _Parts, origin: Images, frames: range | None, streams: tuple[str, ...]

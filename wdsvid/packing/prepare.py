@@ -129,6 +129,8 @@ def _prepare(record: Record, details: Details, assembler: Assembler, scratch: Pa
         for suffix, data in write_members(description, media, parts, crc).items()
     }
     facts = facts_of(record.name, key, {**members, MEDIA_MEMBER: mp4})
+    made.remarks.update(name for name in ("is_hdr", "is_interlaced", "had_alpha") if facts[name])
+    made.remarks.update(["deep"] * (facts["bit_depth"] > 8))
     if not parts:
         is_described = details.caption or details.label is not None
         made.remarks.add("trackless" if is_described else "unannotated")

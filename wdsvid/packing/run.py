@@ -11,6 +11,7 @@ from rich.filesize import decimal
 
 from wdsvid.errors import Error, UsageError, check_integer, counted, printable, require
 from wdsvid.media.patching import check_tolerance
+from wdsvid.media.selection import Choice
 from wdsvid.media.transcode import Transcode
 from wdsvid.packing.executors import Pool, usable_cores
 from wdsvid.packing.existing import Existing
@@ -57,6 +58,9 @@ def pack(
     source_fps: float | str = 29.97,
     flow: Location | None = None,
     audio: Location | None = None,
+    no_audio: bool = False,
+    video_stream: int | None = None,
+    audio_stream: int | None = None,
     transcode: bool = False,
     short_side: int | None = None,
     fps: float | str | None = None,
@@ -74,6 +78,8 @@ def pack(
     check_integer("workers", workers)
     check_integer("timeout", timeout)
     check_tolerance(fault_tol)
+    if no_audio and audio is not None:
+        raise UsageError("--no-audio and --audio contradict each other. Give only one.")
     if ray:
         require("ray", "ray")
     settings = Settings(
@@ -82,6 +88,7 @@ def pack(
         fault_tol=fault_tol,
         source_fps=parse_rate(source_fps, "source_fps"),
         transcode=_transcode(transcode, short_side=short_side, fps=fps, crf=crf, gop=gop),
+        choice=Choice(video_stream, audio_stream, bool(no_audio)),
     )
     options = Options(
         layout=layout,

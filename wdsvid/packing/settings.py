@@ -1,12 +1,13 @@
 """What decides the bytes of a pack, besides its inputs."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from fractions import Fraction
 from importlib.metadata import version
 from typing import Any
 
 from wdsvid import __version__
 from wdsvid.errors import UsageError
+from wdsvid.media.selection import USUAL, Choice
 from wdsvid.media.transcode import Transcode
 
 
@@ -17,6 +18,7 @@ class Settings:
     fault_tol: float
     source_fps: Fraction
     transcode: Transcode | None
+    choice: Choice = USUAL
 
     def as_dict(self) -> dict[str, Any]:
         return {
@@ -25,6 +27,7 @@ class Settings:
             "fault_tol": float(self.fault_tol),
             "source_fps": str(self.source_fps),
             "transcode": self.transcode and self.transcode.as_dict(),
+            **asdict(self.choice),
             "the version of wdsvid": __version__,
             "the version of PyAV": version("av"),
         }

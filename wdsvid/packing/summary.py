@@ -22,6 +22,17 @@ REMARKS = {
     "transcoded": "got re-encoded for training ({before} to {after}).",
     "patched": 'had damaged frames, which were patched. where="patched_frames > 0" finds them.',
     "flac": "had sound that MP4 cannot hold, which became FLAC.",
+    "pcm": "had more channels of sound than FLAC holds, which are stored as PCM.",
+    "streams": (
+        "had several video or audio streams, and kept those that FFmpeg would take. "
+        "--video-stream and --audio-stream choose others."
+    ),
+    "is_hdr": 'had HDR, which reading tone-maps to SDR. where="is_hdr" finds them.',
+    "deep": 'had over 8 bits a sample, and reading gives 8. where="bit_depth > 8" finds them.',
+    "is_interlaced": "had interlaced frames, which are read combed. --transcode deinterlaces them.",
+    "had_alpha": 'had transparency (alpha), which is dropped. where="had_alpha" finds them.',
+    "tone-mapped": "had HDR, and got tone-mapped to SDR.",
+    "deinterlaced": "got deinterlaced.",
     "sound beside": "took the sound of a separate file.",
     "empty sound": "had an empty sound file, and so no sound.",
     "miscounted": (

@@ -37,6 +37,7 @@ FACTS = {
     "is_hdr": "?",
     "bit_depth": "<u1",
     "is_interlaced": "?",
+    "had_alpha": "?",
 }
 NUMBER_COLUMNS = FACTS | {"time_jitter": "<f8", "is_image": "?", "row": "<u4"}
 TEXT_COLUMNS = ("key", "source", "label", "presence", "transcode", "input_id", "coverage", "fields")
@@ -78,6 +79,7 @@ def facts_of(shard: str, key: str, members: dict[str, Bytes]) -> dict[str, Any]:
         "keyframe_interval": len(video) / len(entries),
         "input_id": input_id,
         **coding._asdict(),
+        "had_alpha": media.video.picture.had_alpha,
         "time_jitter": float(np.ptp(video.times - np.arange(len(video)) / video.fps)),
         "is_image": media.has_rgb and media.video.picture.from_images and len(video) == 1,
         "row": 0,

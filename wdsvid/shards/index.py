@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from wdsvid.errors import Error, MissingFileError, UsageError, about
 from wdsvid.shards.blocks import BlockReader, BlockWriter, pack_value, parsing, unpack_value, within
 from wdsvid.shards.facts import LONGEST_META_TEXT, NUMBER_COLUMNS, TEXT_COLUMNS
-from wdsvid.shards.sample import MEMBERS, UNDERSTOOD, check_requirements
+from wdsvid.shards.sample import ALWAYS_REQUIRED, MEMBERS, check_requirements
 from wdsvid.shards.tar_members import Places
 from wdsvid.storage.ranges import MemoryBytes, all_of
 from wdsvid.storage.store import Store
@@ -54,7 +54,7 @@ def write_index(
             meta[name].append((number, value))
     columns["meta"] = writer.add({name: pack_value(pairs) for name, pairs in meta.items()})
     directory = {
-        "requires": UNDERSTOOD,
+        "requires": ALWAYS_REQUIRED,
         "nsamples": len(facts),
         "filesize": filesize,
         "sha256": sha256,

@@ -15,7 +15,7 @@ from wdsvid.errors import Error, about
 from wdsvid.media.streams import Media
 from wdsvid.media.video import view_of
 from wdsvid.shards.blocks import RESTORE, BlockReader, parsing
-from wdsvid.shards.tables import MEDIA_MEMBER, read_media, write_tables
+from wdsvid.shards.tables import MEDIA_MEMBER, read_media, requirements, write_tables
 from wdsvid.shards.track_members import read_tracks, write_tracks
 from wdsvid.storage.ranges import Bytes, MemoryBytes, chunks
 
@@ -24,7 +24,8 @@ Label = int | list[int] | str | None
 
 FORMAT_VERSION = 1
 MEMBERS = ("json", "frames.mp", "tracks.mp", "masks.mp", MEDIA_MEMBER)
-UNDERSTOOD = ("v1",)
+ALWAYS_REQUIRED = ("v1",)
+UNDERSTOOD = (*ALWAYS_REQUIRED, "left_crop", "pcm")
 
 NOT_AS_INDEXED = (
     "it is not the sample that its index describes, so the shard is from another run of `wdsvid "
@@ -83,7 +84,7 @@ def write_members(
 ) -> dict[str, Bytes]:
     """Return every member but the MP4, by suffix."""
     fields = {
-        "requires": UNDERSTOOD,
+        "requires": [*ALWAYS_REQUIRED, *requirements(media)],
         "source": description.source,
         "span": description.span.as_dict() if description.span else _WHOLE_VIDEO,
         "caption": description.caption,

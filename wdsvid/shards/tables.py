@@ -51,7 +51,7 @@ def write_tables(
     streams: dict[str, Any] = {
         name: {
             "member": MEDIA_MEMBER,
-            "codec": asdict(video.codec),
+            "codec": _described(video.codec),
             "time_base": video.time_base.as_integer_ratio(),
             "visible": video.visible,
             "width": video.picture.width,
@@ -62,6 +62,7 @@ def write_tables(
             "patched": video.patched,
             "frames": table(video.frames),
             "packets": table(video.packets),
+            **({"had_alpha": True} if video.picture.had_alpha else {}),
         }
         for name, video in (videos | dict(zip(_FLOW, media.flow, strict=False))).items()
     }
@@ -83,6 +84,19 @@ def write_tables(
             "packets": writer.add_table(all_rows(audio.packets), AUDIO_SEEK_STEP),
         }
     return writer.finish(directory)
+
+
+def requirements(media: Media) -> list[str]:
+    """What a reader must understand, beyond the first version of the format."""
+    needs = {
+        "left_crop": any(video.codec.crops_left for video in (media.video, *media.flow)),
+        "pcm": media.audio and media.audio.codec.name.startswith("pcm"),
+    }
+    return [name for name, is_needed in needs.items() if is_needed]
+
+
+def _described(codec: VideoCodec) -> dict[str, Any]:
+    return {name: value for name, value in asdict(codec).items() if value is not False}
 
 
 def read_media(reader: BlockReader, members: dict[str, Bytes], name: str) -> Media:
@@ -113,7 +127,14 @@ def _video(reader: BlockReader, entry: dict[str, Any], members: dict[str, Bytes]
     return VideoStream(
         data=members[entry["member"]],
         codec=_codec(VideoCodec, entry["codec"]),
-        picture=Picture(width, height, matrix, pixel_aspect, bool(entry["from_images"])),
+        picture=Picture(
+            width,
+            height,
+            matrix,
+            pixel_aspect,
+            bool(entry["from_images"]),
+            bool(entry.get("had_alpha")),
+        ),
         time_base=_ratio(entry["time_base"]),
         visible=_range(entry["visible"]),
         frames=_Table(reader, entry["frames"], FRAME_ROW),
@@ -142,6 +163,7 @@ def _range(pair: list[int]) -> tuple[int, int]:
 
 
 def _codec(kind: type[Codec], values: dict[str, Any]) -> Codec:
+    values = {"crops_left": False} | values
     for field in fields(kind):
         if type(values[field.name]) is not field.type:
             raise TypeError(f"{field.name} is {values[field.name]!r}")

@@ -33,6 +33,7 @@ class Decode(Stage):
 
     After `PickTrack` it adds the `boxes` and `masks` of the person's `part`, which by default is
     the first that `PickTrack` was given. Without `rgb`, `video` is dropped and not decoded.
+    HDR is tone-mapped to SDR; `tone_map=False` gives the coded values.
     """
 
     _: KW_ONLY
@@ -42,6 +43,7 @@ class Decode(Stage):
     channels_last: bool = False
     threads: int = 1
     backend: Literal["pyav", "decord"] = "pyav"
+    tone_map: bool = True
 
     _phase = "lazy"
 
@@ -67,7 +69,7 @@ class Decode(Stage):
         media, _, geometry = parts_of(video)
         if media.flow and self.backend == "decord" and "flow" in sample:
             raise UsageError("decord cannot read flow. Use the default backend.")
-        drawing = Drawing()
+        drawing = Drawing(self.tone_map and media.tone_map)
         companions = [value for value in sample.values() if isinstance(value, Companion)]
         finishers = [companion._plan(sample, drawing) for companion in companions]
         if not self.rgb:

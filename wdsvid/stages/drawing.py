@@ -20,10 +20,12 @@ Pixels = NDArray[np.uint8]
 class Drawing:
     """Canvases, gathered by stream so that each stream is decoded once."""
 
-    def __init__(self) -> None:
+    def __init__(self, tone_map: bool = True) -> None:
+        self._tone_map = tone_map
         self._targets: defaultdict[VideoStream, list[tuple[Canvas, Pixels]]] = defaultdict(list)
 
     def add(self, stream: VideoStream, canvas: Canvas, out: Pixels) -> None:
+        canvas.tone_map &= self._tone_map
         self._targets[stream].append((canvas, out))
 
     def render(self, decode: Decoder) -> None:
@@ -33,7 +35,14 @@ class Drawing:
 
 def canvas_of(view: Video, layout: Layout, interpolation: Interpolation = "bilinear") -> Canvas:
     media, indices, geometry = parts_of(view)
-    return Canvas(media.rgb.picture, indices, geometry, layout=layout, interpolation=interpolation)
+    return Canvas(
+        media.rgb.picture,
+        indices,
+        geometry,
+        layout=layout,
+        interpolation=interpolation,
+        tone_map=media.tone_map,
+    )
 
 
 class Companion:
