@@ -22,6 +22,7 @@ from tools.measuring import Report
 
 SUITES = (
     "decode",
+    "hdr",
     "pipelines",
     "profile",
     "workers",
