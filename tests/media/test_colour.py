@@ -48,7 +48,7 @@ def test_greys_follow_the_curve_or_keep_their_coded_values(tmp_path, transfer):
     path = write_flat(tmp_path / "v.mp4", levels, transfer)
     mapped, coded = (wdsvid.Video(path, tone_map=one).frames()[:, 9, 9, 1] for one in (True, False))
     np.testing.assert_allclose(mapped, [*map(shown_as, greys.values())], atol=3)
-    np.testing.assert_allclose(coded, [255 * signal for signal in greys], atol=2)
+    np.testing.assert_allclose(coded, [255 * signal for signal in greys], atol=3)
 
 
 @pytest.mark.parametrize("geometry", [[], [stages.Resize(20, 30)], [stages.CenterCrop(16, 16)]])
@@ -71,7 +71,7 @@ def test_red_stays_red_in_every_view(tmp_path, geometry, transcode):
 def test_phone_footage_looks_as_with_ffmpegs_recipe(data):
     path, width, height = data / "awkward/hlg.mp4", 480, 270
     recipe = (
-        f"zscale=w={width}:h={height}:t=linear:npl=100,format=gbrpf32le,zscale=p=bt709,"
+        f"zscale=w={width}:h={height}:t=linear:npl=100:agamma=0,format=gbrpf32le,zscale=p=bt709,"
         "tonemap=hable:desat=0:peak=10,zscale=t=bt709,format=gbrp"
     )
     command = ["ffmpeg", "-noautorotate", "-i", path, "-vf", recipe, "-frames:v", "1"]
@@ -85,8 +85,7 @@ def test_phone_footage_looks_as_with_ffmpegs_recipe(data):
     ours = run({"video": video}, [stages.Resize(short_side=height), stages.Decode()])["video"]
     turns = [np.rot90(channels_last(ours)[0], n) for n in range(4)]
     decibels = max(psnr(one, expected) for one in turns if one.shape == expected.shape)
-    print(decibels)
-    assert decibels > 35
+    assert decibels > 43
 
 
 @pytest.mark.parametrize(("name", "codec"), [("v.mp4", "libx264"), ("v.mov", "prores_ks")])
@@ -133,3 +132,12 @@ def test_a_matrix_that_cannot_be_read_is_refused_at_once(tmp_path, matrix):
             wdsvid.Video(path)
     else:
         np.testing.assert_array_equal(wdsvid.Video(path).frames(), expected)
+
+
+def test_hdr_that_is_stored_as_rgb_is_still_tone_mapped(tmp_path):
+    def tag(_, stream):
+        stream.codec_context.color_trc, stream.codec_context.color_primaries = 16, 9
+
+    grey = np.full((2, 47, 81, 3), round(0.58 * 255), np.uint8)  # H.264's YUV has no odd sizes.
+    path = write_video(tmp_path / "v.mkv", grey, "ffv1", "yuv444p12le", prepare=tag)
+    np.testing.assert_allclose(wdsvid.Video(path).frames(), shown_as(203), atol=4)

@@ -89,7 +89,7 @@ def test_unknown_sound_is_refused_with_the_way_round(data, tmp_path):
 
 def test_no_audio_leaves_out_sound_files_and_packed_sound(tmp_path):
     write_numbered(tmp_path / "in/v.mp4", 5)
-    write_wav(tmp_path / "in/v.wav", np.zeros((1, 800)), 8000)
+    write_wav(tmp_path / "in/v.wav", np.zeros((800, 1)), 8000)
     assert packed(tmp_path / "in", tmp_path / "loud", workers=1)[0]["video"].has_audio
     for source in "in", "loud":
         (sample,) = packed(tmp_path / source, tmp_path / f"{source}2", no_audio=True, workers=1)
@@ -118,7 +118,7 @@ def test_animated_webp_is_a_video_and_a_still_is_not(tmp_path):
 
 def test_a_preview_cuts_a_gap_short(tmp_path):
     path = write_timed(tmp_path / "v.mkv", 10, [0, 1, 2, 36003, 36004, 36005])  # An hour.
-    write_wav(tmp_path / "v.wav", np.zeros((1, 800)), 8000)
+    write_wav(tmp_path / "v.wav", np.zeros((800, 1)), 8000)
     view = wdsvid.show(wdsvid.Video(path, audio=tmp_path / "v.wav"))
     tracemalloc.start()
     try:
@@ -132,6 +132,6 @@ def test_a_preview_cuts_a_gap_short(tmp_path):
 
 
 def test_only_text_that_could_mislead_is_escaped():
-    ordinary = "می\u200cخواهم 犬が\u3000走る Attention\u00a0! 👩\u200d🍳"
+    ordinary = "می\u200cخندم 犬が\u3000走る Attention\u00a0! 👩\u200d🍳"
     assert printable(ordinary) == ordinary
     assert printable("\x1b[2J\r\u202e\udcff") == r"\x1b[2J\r\u202e\udcff"

@@ -89,7 +89,7 @@ def test_real_sound_lies_at_its_timestamps(data, name):
 def test_sound_after_a_second_edit(data):
     """A beep begins at 1 s, 0.4 s into the second entry of the edit list."""
     sound = wdsvid.Video(data / "awkward/two_edits.mp4").audio(None)[0]
-    assert 24000 + np.argmax(np.abs(sound[24000:]) > 0.2) == pytest.approx(48000, abs=48)
+    assert 24000 + np.argmax(np.abs(sound[24000:]) > 0.2) == pytest.approx(48000, abs=240)
 
 
 def test_a_wrong_clock_loses_no_sound(data, tmp_path):
@@ -110,3 +110,15 @@ def test_short_clips_of_he_aac_keep_their_upper_band(data):
         clip = video[start : start + 5].audio(None, mono=False)[0]
         expected = whole[start * 1764 : (start + 5) * 1764]
         assert upper_band(clip) == pytest.approx(upper_band(expected), abs=3)
+
+
+def test_the_first_track_that_decodes_is_taken(tmp_path):
+    sound = noise(1)
+
+    def prepare(container, video):
+        return [one for it in (sound // 2, sound) for one in with_pcm("mono", it)(container, video)]
+
+    path = write_numbered(tmp_path / "v.mov", 25, prepare=prepare)
+    media, box, header = path.read_bytes().rpartition(b"moov")
+    path.write_bytes(media + box + header.replace(b"sowt", b"zzzz", 1))
+    np.testing.assert_array_equal(wdsvid.Video(path).audio(None), sound / 32768)

@@ -53,7 +53,10 @@ def _frames(content: bytes) -> Iterator[tuple[bytes, int]]:
         with Image.open(BytesIO(content), formats=("WEBP",)) as animation:
             for frame in ImageSequence.Iterator(animation):
                 watchdog.note_progress()
-                frame.save(png := BytesIO(), "PNG", compress_level=1, icc_profile=None)
+                # Encoders declare transparency for their own use, also where none shows.
+                is_opaque = frame.mode == "RGBA" and frame.getchannel("A").getextrema()[0] == 255
+                picture = frame.convert("RGB") if is_opaque else frame
+                picture.save(png := BytesIO(), "PNG", compress_level=1, icc_profile=None)
                 yield png.getvalue(), int(frame.info.get("duration") or _UNTIMED)
     except (OSError, ValueError, Image.DecompressionBombError) as error:
         raise Error(f"the animated WebP is damaged or truncated. {GET_AGAIN}") from error
