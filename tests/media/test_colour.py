@@ -24,7 +24,7 @@ def write_flat(path, levels, transfer="smpte2084"):
     """A frame for each 10-bit (Y, Cb, Cr)."""
     with av.open(str(path), "w") as file:
         stream = file.add_stream("libx264", 25, options=tags(transfer), width=80, height=48)
-        stream.pix_fmt, stream.codec_context.thread_count = "yuv420p10le", 1
+        stream.codec_context.pix_fmt, stream.codec_context.thread_count = "yuv420p10le", 1
         for colour in levels:
             frame = av.VideoFrame(80, 48, "yuv420p10le")
             for plane, level in zip(frame.planes, colour, strict=True):

@@ -86,9 +86,11 @@ def test_real_sound_lies_at_its_timestamps(data, name):
     assert place_of(frame.to_ndarray()[0], sound) == round(frame.time * frame.sample_rate)
 
 
-def test_sound_after_a_second_edit(data):
+@pytest.mark.parametrize("brand", [b"isom", b"qt  "])
+def test_sound_after_a_second_edit(data, brand):
     """A beep begins at 1 s, 0.4 s into the second entry of the edit list."""
-    sound = wdsvid.Video(data / "awkward/two_edits.mp4").audio(None)[0]
+    content = (data / "awkward/two_edits.mp4").read_bytes()
+    sound = wdsvid.Video(content[:8] + brand + content[12:]).audio(None)[0]
     assert 24000 + np.argmax(np.abs(sound[24000:]) > 0.2) == pytest.approx(48000, abs=240)
 
 

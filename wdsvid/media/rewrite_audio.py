@@ -82,13 +82,14 @@ def _timeline(
 ) -> Timeline:
     """Yield each packet with its sound and the sample at which that starts."""
     decoder.options = {"flags2": "+skip_manual"}
-    middle: int | None = None
+    previous: int | None = None
+    length = 0
     heard = _on_one_clock(stamped(listen(decoder, packets)), shifts)
     for sound, position in laid_out(heard, origin):
-        if middle is not None and position <= middle:
+        if previous is not None and position <= previous + (0 if sound.lead_in else length // 2):
             continue  # There is more sound than time; keeping all of it would lose sync.
         yield sound.packet, sound.frames, position
-        middle = position + sound.samples // 2
+        previous, length = position, sound.samples
 
 
 def _on_one_clock(sounds: Iterator[Heard], shifts: list[Fraction]) -> Iterator[Heard]:
