@@ -63,7 +63,7 @@ def laid_out(sounds: Iterator[Heard], origin: Fraction) -> Iterator[tuple[Heard,
 
 def _stays_away(sounds: Sequence[Heard], position: int) -> bool:
     """Whether the timestamps agree with each other far better than with `position`."""
-    drifts = []
+    drifts: list[int] = []
     for sound in sounds:
         if sound.lead_in and drifts:
             break

@@ -59,7 +59,8 @@ def _from_pq(signal: Light) -> Light:
     """The display light of ITU-R BT.2100, in cd/m²."""
     root = signal ** (32 / 2523)
     ratio = (root - 107 / 128).clip(0) / (2413 / 128 - 2392 / 128 * root)
-    return 10000 * ratio ** (8192 / 1305)
+    light: Light = 10000 * ratio ** (8192 / 1305)
+    return light
 
 
 def _from_hlg(signal: Light) -> Light:
