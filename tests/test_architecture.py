@@ -8,7 +8,7 @@ import wdsvid
 PACKAGE = Path(wdsvid.__file__).parent
 LAYERS = [
     *("__main__", "cli", "explore", "presets", "loading", "stages", "packing", "sources"),
-    *("shards", "annotations", "media", "storage", "watchdog", "errors"),
+    *("shards", "annotations", "media", "storage", "watchdog", "errors", "redaction"),
 ]
 MODULES = sorted(set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"})
 

@@ -63,7 +63,7 @@ def ours(source: Source, dtype: torch.dtype, **options: object) -> Maker:
             stages.PickTrack(),
             choose,
             stages.CropFaces(FACE, tight=None),
-            stages.Resize(CLIP.height, CLIP.width),
+            stages.Resize(CLIP.height, CLIP.width, crop="center"),
             stages.Decode(part="person"),
         ]
         if dtype != torch.uint8:

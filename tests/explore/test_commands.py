@@ -140,6 +140,7 @@ def content(sample):
     )
 
 
+@pytest.mark.slow
 def test_what_is_extracted_packs_again_unchanged(people, demo, hard, tmp_path):
     spans = [
         {

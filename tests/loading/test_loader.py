@@ -107,7 +107,7 @@ def test_state_from_other_settings_is_refused_with_both_values(numbered):
     with pytest.raises(wdsvid.UsageError, match="seed is 1 in the state but 2 here"):
         wdsvid.Loader(numbered, PIPELINE, 4, seed=2).load_state_dict(state)
     with pytest.raises(wdsvid.UsageError, match="samples is 23 in the state but 22 here"):
-        wdsvid.Loader(wdsvid.Dataset(numbered, "label"), PIPELINE, 4, seed=1).load_state_dict(state)
+        wdsvid.Loader(wdsvid.Dataset(numbered)[1:], PIPELINE, 4, seed=1).load_state_dict(state)
 
 
 def test_a_users_stage_can_declare_a_condition(numbered, caplog):

@@ -111,13 +111,13 @@ def test_annotations_follow_the_cut(tmp_path):
 
 def test_spans_outside_the_video(tmp_path):
     video = write_numbered(tmp_path / "v.mp4", 25)
-    spans = [(0.5, 9), (2, 3), (0.01, 0.02), (1, 1), ("soon", 2)]
+    spans = [(0.5, 9), (2, 4), (0.01, 0.02), (1, 1), ("soon", 2)]
     summary = wdsvid.pack(
         [{"video": video, "start": a, "end": b} for a, b in spans], tmp_path / "out"
     )
     assert (summary.found, summary.packed, len(summary.refused)) == (5, 1, 4)
     assert "runs past the end" in str(summary)
-    assert "v.mp4, seconds 2 to 3: no frame lies within it" in summary.refused[2].cause
+    assert "v.mp4, seconds 2 to 4: no frame lies within it" in summary.refused[2].cause
     assert numbers(wdsvid.Dataset(tmp_path / "out")[0]["video"].frames()) == list(range(13, 25))
 
 

@@ -260,7 +260,9 @@ def test_a_range_hears_the_sound_around_it(tmp_path):
     write_wav(tmp_path / "sound/v.wav", track, 24000)
     write_numbered(tmp_path / "v.mp4", 75)
     (tmp_path / "list.txt").write_text("v.mp4 26 27 0")
-    (sample,) = packed(tmp_path / "list.txt", tmp_path / "out", audio=tmp_path / "sound")
+    (sample,) = packed(
+        tmp_path / "list.txt", tmp_path / "out", audio=tmp_path / "sound", list_form="range"
+    )
     window = run(sample, [stages.AddAudioWindow(), stages.Decode()])["audio"]
     np.testing.assert_array_equal(window[0] * 32768, track[24000 - 15360 : 24000 + 15360])
 

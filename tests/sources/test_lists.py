@@ -87,7 +87,7 @@ def test_bad_lines_are_refused_by_themselves(root, tmp_path):
         "a b/take 2 2 3 0",
     ]
     (tmp_path / "list.txt").write_text("\n".join(lines))
-    summary = wdsvid.pack(tmp_path / "list.txt", tmp_path / "out", root=root, list_form="range")
+    summary = wdsvid.pack(tmp_path / "list.txt", tmp_path / "out", root=root)
     assert (summary.found, summary.packed) == (5, 2)
     for refused, cause in zip(
         summary.refused,

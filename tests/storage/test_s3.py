@@ -117,7 +117,10 @@ def test_packing_from_and_to_s3(people, numbered, options, tmp_path, monkeypatch
     assert "tasks again: 1." in invoke("merge", "s3://bucket/out").stderr
     assert invoke(*arguments).exit_code == 0
     filesystem.invalidate_cache()
-    assert remote_files("bucket/out") == files_in(numbered)
+    written, report = remote_files("bucket/out"), "wdsvid-report.json"
+    local = str(numbered.parent / "videos").encode()
+    written[report] = written[report].replace(b"s3://bucket/videos", local)
+    assert written == files_in(numbered)
     assert "already exists" in invoke(*arguments).stderr
     filesystem.rm(["bucket/out/wdsvid.json", "bucket/out/shard-000001.wdsidx"])
     assert invoke("index", "s3://bucket/out").exit_code == 0

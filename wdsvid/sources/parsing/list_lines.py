@@ -107,7 +107,8 @@ def guess_form(path: Path, lines: Sequence[Line], images_in: Callable[[Line], in
     has_single = any(len(line.values) == 1 for line in lines)
     lines = [line for line in lines if len(line.values) > 1]
     is_ordered = most(lambda line: line.values[0] <= line.values[1], lines)
-    if is_ordered and most(lambda line: line.values[0] <= 1, lines):
+    earliest = {line.path: line for line in sorted(lines, key=lambda one: -one.values[0])}
+    if is_ordered and most(lambda line: line.values[0] <= 1, list(earliest.values())):
         return "range"
     if most(lambda line: images_in(line) == line.values[0], lines[:20]):
         return "count"
