@@ -103,6 +103,7 @@ def test_mistakes_are_explained(options):
         wdsvid.Dataset("s3://bucket/people", storage_options={**options, "secret": "mistyped"})
 
 
+@pytest.mark.slow
 def test_packing_from_and_to_s3(people, numbered, options, tmp_path, monkeypatch):
     monkeypatch.setitem(fsspec.config.conf, "s3", options)
     filesystem = s3fs.S3FileSystem(**options)
@@ -141,6 +142,8 @@ def test_packing_from_and_to_s3(people, numbered, options, tmp_path, monkeypatch
     (tmp_path / "set/list.txt").write_text("old/set/videos,old/set/captions/captions.json,old/set")
     filesystem.put(str(tmp_path / "set"), "bucket/set", recursive=True)
     packed("s3://bucket/set", tmp_path / "a"), packed(tmp_path / "set", tmp_path / "b")
+    for name in "ab":
+        (tmp_path / name / report).unlink()  # It names the source.
     assert files_in(tmp_path / "a") == files_in(tmp_path / "b")
 
 
