@@ -185,3 +185,48 @@ def test_a_line_break_in_a_name_starts_no_line():
     write({"in/a.mp4": None, "in/b\nPacked 9.mp4": "junk", "in/c\nPacked 9.srt": ""})
     output = invoke("pack", "in", "-o", "out").output
     assert (output.count("\nPacked 9"), output.count("\\nPacked 9")) == (0, 2)
+
+
+@pytest.mark.parametrize("kind", ["videos", "frames"])
+def test_thumbnails_and_a_teaser_change_nothing(kind):
+    for name in ("cat", "dog"):
+        write({f"in/{name}/v001_thumb.jpg": "", f"in/{name}/v002_thumb.jpg": ""})
+        if kind == "videos":
+            write({f"in/{name}/v.mp4": None})
+        else:
+            write_images(Path(f"in/{name}/v"), numbered_jpegs(2))
+    first, second = (Image.new("RGB", (16, 16), colour) for colour in ("red", "blue"))
+    first.save("in/teaser.webp", save_all=True, append_images=[second])
+    done = Pack("in")
+    assert done.each("label") == [0, 1]
+    assert "Not used: 4 .jpg files" in done.said
+    assert "Not used: 1 .webp file" in done.said
+
+
+def test_listed_captions_find_their_videos_or_are_named():
+    write({"in/videos/a.MP4": None, "in/videos/b.mp4": None, "in/videos/c.mp4": None})
+    write({"in/videos.txt": "a.mp4\nb\nb\ngone.mp4\nc", "in/prompt.txt": "A\nB\nC\nD\n\n"})
+    done = Pack("in")
+    assert done.each("caption") == ["A", "B", ""]
+    assert done.each("meta") == [{}, {"captions": ["B", "C"]}, {}]
+    assert "1 listed caption, gone.mp4 in in/videos.txt" in done.said
+
+
+@pytest.mark.parametrize(
+    "stray",
+    [
+        {"in/d/x/captions.json": ""},
+        {"in/d/x/captions.json": '{"a": [{"start": 0}]}'},
+        {"in/d/x/metadata.csv": "name,size\na,1"},
+    ],
+)
+def test_a_stray_file_with_a_known_name_is_named_and_stops_nothing(stray):
+    name = write(stray | {"in/d/x/a.mp4": None, "in/d/x/a.txt": "A"})
+    done = Pack("in")
+    assert (done.each("caption"), name in done.said) == (["A"], True)
+
+
+def test_a_span_does_not_take_another_spans_caption():
+    spans = json.dumps({"timestamp": [[0, 0.08], [0.08, 0.16]], "caption": ["A", "B"]})
+    write({"m.csv": "path,start,end\na.mp4,0.08,0.16", "a.mp4": None, "a.json": spans})
+    assert Pack("m.csv").each("caption") == [""]

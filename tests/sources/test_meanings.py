@@ -225,3 +225,8 @@ def test_a_bad_row_costs_only_itself(name, row, cause):
 def test_absurd_numbers_are_usage_errors(option):
     with pytest.raises(wdsvid.UsageError, match="give"):
         Pack("a.mp4", **option)
+
+
+def test_a_caption_of_several_lines_may_have_tabs():
+    done = Pack(write({"m.tsv": 'path\ttext\ttracks\na.mp4\t"Scene:\n\t- dog"\t[{1:2}]'}))
+    assert done.each("caption") == ["Scene:\n\t- dog"]

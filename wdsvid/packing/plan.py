@@ -113,7 +113,8 @@ class Plan:
                 totals.append(size + _SAMPLE_OVERHEAD)
                 is_whole.append(not span)
             elif b"%d%b" % (job, span) in self._spans if span else is_whole[job]:
-                self._refuse(record, "it is listed twice, but is packed once. List it once.")
+                hint = " Signatures do not tell URLs apart." * is_url(record.name)
+                self._refuse(record, f"it is listed twice, but is packed once. List it once.{hint}")
                 continue
             else:
                 shares_file = not isinstance(record.origin, PackedSample)

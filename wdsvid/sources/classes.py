@@ -72,10 +72,8 @@ def label_by_class(found: Found, records: list[Record], source: Source) -> None:
 
 
 def _are_described(root: Path, paths: list[list[str]], inventory: Inventory) -> bool:
-    """What a downloader leaves, such as `a.info.json`, describes nothing."""
     for above, its in groupby(paths, lambda path: path[:-1]):
-        files = inventory.folder(root.joinpath(*above)).files
-        beside = by_key(name for name in files if not name.endswith((".info.json", ".caption.txt")))
+        beside = by_key(inventory.folder(root.joinpath(*above)).files)
         if beside and any(any(companions_of(path[-1], beside)[:2]) for path in its):
             return True
     return False

@@ -2,6 +2,8 @@
 
 import posixpath
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,16 +11,17 @@ from unicodedata import normalize
 
 from wdsvid.errors import Error, about
 from wdsvid.sources.frame_folders import FrameFolder
-from wdsvid.sources.names import SOUND_SUFFIXES, cleaned, joined, without_suffix
+from wdsvid.sources.names import SOUND_SUFFIXES, VIDEO_SUFFIXES, Finder, cleaned, joined
 from wdsvid.sources.origins import MediaFile
 from wdsvid.sources.parsing.sidecar import check_distinct, read_sidecar
 from wdsvid.sources.parsing.text import TextReader
-from wdsvid.sources.parsing.values import as_caption
+from wdsvid.sources.parsing.values import as_caption, as_object, pop_key
 from wdsvid.sources.record import Details, Record, Source
+from wdsvid.sources.tally import Tally
 from wdsvid.storage.locations import is_http, is_url
 from wdsvid.storage.paths import path_of
 
-_ENDINGS = (".txt", ".caption.txt"), (".json", ".info.json"), SOUND_SUFFIXES
+_ENDINGS = (".txt",), (".json",), SOUND_SUFFIXES
 _SUFFIXES = (".txt", ".json", *SOUND_SUFFIXES)
 
 
@@ -45,12 +48,11 @@ def companions_of(video: str, beside: Mapping[str, str], is_folder: bool = False
 class Attacher:
     """It adds companions to a source's records. What the layout itself says comes first."""
 
-    def __init__(self, source: Source) -> None:
-        self._source, self._inventory = source, source.inventory
+    def __init__(self, source: Source, tally: Tally) -> None:
+        self._source, self._inventory, self._tally = source, source.inventory, tally
         self._is_remote = is_url(str(source.path))
         self._beside = source.inventory.companions
-        self._by_name: dict[str, dict[str, Any]] = {}  # Each folder's captions.json.
-        self._by_line = self._read_prompts(source.root)
+        self._names_in(str(source.root))
 
     def attach(self, record: Record) -> Record:
         origin = record.origin
@@ -59,7 +61,7 @@ class Attacher:
         folder, _, name = origin.location.rpartition("/")
         beside = self._names_in(folder)
         is_folder = type(origin) is FrameFolder
-        if not (beside or self._by_line or is_folder):
+        if not (beside or self._inventory.captions or is_folder):
             return record
         paths = (one and f"{folder}/{one}" for one in companions_of(name, beside, is_folder))
         text, json, sound = (None if one in self._inventory.reserved else one for one in paths)
@@ -67,12 +69,13 @@ class Attacher:
             sound = f"{origin.location}/audio.wav"
         if sound and not record.sound:
             record = record._replace(sound=MediaFile(sound))
-        listed = self._by_line.get(origin.location) or self._listed_caption(folder, name)
+        listed = self._inventory.captions.get(origin.location)
         if not (text or json or listed):
             return record
         if self._inventory.tops:
             self._inventory.claimed.update(filter(None, (text, json)))
-        return record._replace(read_details=partial(_read, record.read_details, listed, text, json))
+        read = partial(_read, record.read_details, bool(record.span), listed, text, json)
+        return record._replace(read_details=read)
 
     def _names_in(self, folder: str) -> dict[str, str]:
         if folder in self._beside:
@@ -81,52 +84,77 @@ class Attacher:
         is_listed = not is_http(folder) and (self._is_remote or not is_url(folder))
         is_listed |= bool(self._inventory.tops) and folder.startswith(str(self._source.path))
         files = self._inventory.folder(path_of(folder or "/"), False).files if is_listed else []
-        return self._beside.setdefault(folder, by_key(files))
-
-    def _listed_caption(self, folder: str, name: str) -> Any:
-        file = f"{folder}/{self._beside[folder].get('captions.json')}"
-        if "captions.json" not in self._beside[folder] or file in self._inventory.reserved:
-            return None
-        if folder not in self._by_name:
-            content = self._source.reader.json(path_of(file))
-            self._by_name[folder] = content if isinstance(content, dict) else {}
-        caption = self._by_name[folder].get(name) or self._by_name[folder].get(without_suffix(name))
-        if not isinstance(caption, str | list):
-            return None
-        self._inventory.claimed.add(file)
-        return caption
-
-    def _read_prompts(self, folder: Path) -> dict[str, str]:
-        """finetrainers keeps paths and captions in two files, line for line."""
-        names = self._names_in(str(folder))
-        prompts = names.get("prompt.txt") or names.get("prompts.txt")
-        if not (prompts and "videos.txt" in names):
-            return {}
-        files = folder / names["videos.txt"], folder / prompts
-        paths, captions = (self._source.reader.text(one).rstrip().split("\n") for one in files)
-        if len(paths) != len(captions):
-            paths, captions = (list(filter(str.strip, lines)) for lines in (paths, captions))
-        if len(paths) != len(captions):
-            raise Error(
-                f"{files[0]} has {len(paths)} lines and {prompts} has {len(captions)}, so captions "
-                "cannot be matched with videos. Give each video one line in both."
+        names = self._beside[folder] = by_key(files)
+        if "captions.json" in names:
+            self._read_captions(path_of(f"{folder}/{names['captions.json']}"))
+        if (
+            prompts := names.get("prompt.txt") or names.get("prompts.txt")
+        ) and "videos.txt" in names:
+            self._read_prompts(
+                *(path_of(f"{folder}/{one}") for one in (names["videos.txt"], prompts))
             )
-        self._inventory.reserved.update(map(str, files))
-        with about(files[0]):
-            pairs = zip(paths, map(str.strip, captions), strict=True)
-            return {joined(str(folder), cleaned(one)): text for one, text in pairs if one.strip()}
+        return names
+
+    def _read_captions(self, file: Path) -> None:
+        """diffusion-pipe's, from file name to captions. The name is common, so it may be other."""
+        if str(file) in self._inventory.reserved:
+            return
+        try:
+            self._keep(as_object(self._source.reader.json(file), "it").items(), file)
+        except Error as error:
+            self._tally.add(f"Not read as captions: {{file}}. {error}", file)
+
+    def _read_prompts(self, videos: Path, prompts: Path) -> None:
+        """finetrainers keeps paths and captions in two files, line for line."""
+        paths = self._source.reader.text(videos).rstrip().split("\n")
+        captions = self._source.reader.text(prompts).removesuffix("\n").split("\n")
+        if len(captions) < len(paths) or any(map(str.strip, captions[len(paths) :])):
+            paths, captions = (list(filter(str.strip, lines)) for lines in (paths, captions))
+        if len(captions) >= len(paths) and not any(map(str.strip, captions[len(paths) :])):
+            pairs = zip(paths, map(str.strip, captions), strict=False)
+            self._keep((pair for pair in pairs if pair[0].strip()), videos, prompts)
+        elif self._source.is_folder or self._source.path == videos:
+            raise Error(
+                f"{videos} has {len(paths)} lines and {prompts.name} has {len(captions)}, so "
+                "captions cannot be matched with videos. Give each video one line in both, or "
+                "move one of the files away."
+            )
+
+    def _keep(self, pairs: Iterable[tuple[str, Any]], file: Path, *others: Path) -> None:
+        finder = Finder(file.parent)
+        for name, value in pairs:
+            captions, match = value if isinstance(value, list) else [value], None
+            with suppress(Error):
+                places = cleaned(name), f"videos/{cleaned(name)}"
+                match = next(
+                    filter(None, (finder.find(one, VIDEO_SUFFIXES) for one in places)), None
+                )
+            if match and all(isinstance(one, str) for one in captions):
+                self._inventory.captions.setdefault(joined(finder.root, match[0]), []).extend(
+                    captions
+                )
+                self._inventory.claimed.update(map(str, (file, *others)))
+            else:
+                kind = "Not used, for lack of a video or a text: {listed caption}."
+                self._tally.add(kind, f"{name[:200]} in {file}")
 
 
-def _read(own: Any, listed: Any, text: str | None, json: str | None, reader: TextReader) -> Details:
+def _read(
+    own: Any, is_span: bool, listed: Any, text: str | None, json: str | None, reader: TextReader
+) -> Details:
     first: Details = own(reader)
     second = read_sidecar(path_of(json), reader) if json else Details()
+    if is_span and isinstance(pop_key(dict(second.meta), "timestamp"), list):
+        second = replace(second, caption="")  # Panda-70M's first caption is its first span's.
     label = second.label if first.label is None else first.label
     details = Details(first.caption, label, second.meta | first.meta, first.drafts + second.drafts)
     with about(json):
         check_distinct(details.drafts)
     with about(text):
         written = as_caption(reader.text(path_of(text)).strip(), "txt", {}) if text else ""
-    listed = as_caption(listed, "captions", details.meta)
+    listed = as_caption(
+        listed[0] if listed and len(listed) == 1 else listed, "captions", details.meta
+    )
     for name, caption in ("caption", second.caption), ("txt", written), ("captions", listed):
         details.caption = details.caption or caption
         if caption and caption != details.caption:

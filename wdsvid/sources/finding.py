@@ -123,7 +123,9 @@ def _find_at(path: Path, options: Options, inventory: Inventory) -> Found:
 def _completed(records: Iterable[Record], found: Found, source: Source) -> Iterator[Record]:
     if not source.is_folder:
         source.inventory.reserved.add(str(source.path))
-    yield from map(Attacher(source).attach, records) if source.options.companions else records
+    yield from (
+        map(Attacher(source, found.tally).attach, records) if source.options.companions else records
+    )
     found.tally.add(f"Read {{source}}, as {found.reading}.", source.path)
     for file, kind in source.reader.notes.items():
         found.tally.add(kind, file)

@@ -4,6 +4,7 @@ import os
 import posixpath
 import re
 from collections.abc import Iterator
+from itertools import filterfalse
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,7 +38,8 @@ class Folder(NamedTuple):
 
 def unused(suffix: str, noun: str = "file") -> str:
     """The kind under which such files are tallied."""
-    return f"Not used: {{{suffix or 'other'} {noun}}}.{_HINTS.get(suffix, '') * (noun == 'file')}"
+    hint = _HINTS.get(suffix, "") if noun == "file" else ""
+    return "Not used: {" + f"{suffix.replace('}', '') or 'other'} {noun}" + "}." + hint
 
 
 class Inventory:
@@ -48,6 +50,7 @@ class Inventory:
         self.reserved: set[str] = set()  # A layout's own files and trees. They are no companions.
         self.claimed: set[str] = set()  # Files, and folders for their numbered images.
         self.companions: dict[str, dict[str, str]] = {}  # What could be one, by folder.
+        self.captions: dict[str, list[str]] = {}  # From files that list them, by video.
         self._folders: dict[Path, Folder] = {}
 
     def folder(self, path: Path, keep: bool = True) -> Folder:
@@ -61,12 +64,15 @@ class Inventory:
             raise
         except Error as error:
             names = []
-            self.unreadable[path] = error
-        for name in names:
-            if name[-1] in "gG" and (image := NUMBERED_IMAGE.fullmatch(name)):
-                found.images.add(image["suffix"].lower(), name)
-            else:
-                found.files.append(name)
+            if keep:
+                self.unreadable[path] = error
+        images = [*filter(None, (NUMBERED_IMAGE.fullmatch(n) for n in names if n[-1] in "gG"))]
+        frames = [one for one in images if one["tail"] == one["suffix"]]
+        if not (frames or found.subfolders):  # 000001_left.jpg is a frame, and v1_thumb.jpg is not.
+            frames = [one for one in images if len(one["number"]) > 2]
+        for frame in frames:
+            found.images.add(frame["suffix"].lower(), frame.string)
+        found.files[:] = filterfalse({one.string for one in frames}.__contains__, names)
         if keep:
             self._folders[path] = found
         return found

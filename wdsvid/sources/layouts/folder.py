@@ -31,14 +31,19 @@ def videos_in(source: Source) -> Iterator[Path]:
 
 def find(source: Source) -> Found:
     root, nothing = source.root, Details()
-    records = [Record(_name(one, root), MediaFile(str(one)), nothing) for one in videos_in(source)]
+    videos = list(videos_in(source))
+    # An animated teaser at the top is not to displace the classes or the frames below it.
+    depths = {len(one.parents) for one in videos if is_video_name(one.name)}
+    template = source.options.image_tmpl
+    walked = source.inventory.walk(root) if source.is_folder and not depths else ()
+    folders = [path for path, one in walked if one.has_frames or (template and one.images)]
+    if folders or len(depths) == 1:
+        videos = [one for one in videos if len(one.parents) in depths]
+    records = [Record(_name(one, root), MediaFile(str(one)), nothing) for one in videos]
     found = Found(root, records, source.unreadable_folders(), reading="videos (--layout folder)")
-    if not records:
-        template = source.options.image_tmpl
-        walked = source.inventory.walk(root)
-        folders = [path for path, one in walked if one.has_frames or (template and one.images)]
+    if folders:
         found.root = root = root.parent if root in folders else root
-        found.reading = "folders of frames (--layout folder)" if folders else found.reading
+        found.reading = "folders of frames (--layout folder)"
         for path in folders:
             records.append(Record(_name(path, root), FrameFolder(str(path), template), nothing))
     if source.is_folder and source.options.layout != "folder":

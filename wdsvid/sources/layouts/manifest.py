@@ -63,7 +63,11 @@ def _has_metadata(source: Source) -> bool:
     folders = {file.parent for file in _metadata_in(source)}
     if not folders or any(source.path in (one, one.parent) for one in folders):
         return bool(folders)
-    return not any(folders.isdisjoint(video.parents) for video in videos_in(source))
+    with suppress(Error):
+        table = _table(_metadata_in(source)[0], source)
+        if any(table.is_header(row.header) for row in islice(table.rows(), 1)):
+            return not any(folders.isdisjoint(video.parents) for video in videos_in(source))
+    return False
 
 
 def find(source: Source) -> Found:

@@ -1,6 +1,7 @@
 """WebDataset tars of videos, such as video2dataset's."""
 
 import gzip
+import re
 import zlib
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
@@ -11,6 +12,7 @@ from wdsvid.annotations.tracks import Tracks
 from wdsvid.errors import Error, about
 from wdsvid.media.ingest import ingest, ingest_sound
 from wdsvid.media.video import view_of
+from wdsvid.redaction import redacted
 from wdsvid.shards.index import index_location
 from wdsvid.shards.manifest import CARD_NAME, MANIFEST_NAME
 from wdsvid.shards.sample import Sample, sample_name
@@ -18,7 +20,7 @@ from wdsvid.shards.tar_members import Places, members_at, tar_samples
 from wdsvid.sources.companions import by_key, companions_of
 from wdsvid.sources.inventory import unused
 from wdsvid.sources.layouts.packed import is_packed, packed_record
-from wdsvid.sources.names import TAR_SUFFIXES, is_video_name, name_below
+from wdsvid.sources.names import TAR_SUFFIXES, is_video_name
 from wdsvid.sources.origins import MediaBytes, MediaFile
 from wdsvid.sources.parsing.sidecar import are_tracks, drafts_of
 from wdsvid.sources.parsing.text import LARGEST_TEXT, TextReader, parse_json
@@ -31,6 +33,7 @@ from wdsvid.storage.spool import Spool
 
 Roles = dict[str, str]  # The suffix of a video's member, and of its companions.
 
+_FIELD = re.compile(r"\.caption(?=\.txt$)|\.info(?=\.json$)")  # WebDataset names its fields so.
 _MAIN_VIDEOS = ("", "video", "rgb")
 _BESIDE_SHARDS = (MANIFEST_NAME, CARD_NAME, "wdsvid-report.json")
 
@@ -58,7 +61,7 @@ def find(source: Source) -> Found:
     def records() -> Iterator[Record]:
         for tar in _tars_in(source):
             source.inventory.reserved.update([str(tar), index_location(str(tar))])
-            name = name_below(tar, source.root)
+            name = tar.name
             try:
                 with about(tar), reading(tar):
                     yield from _records(str(tar), name, found)
@@ -120,6 +123,7 @@ def _by_video(suffixes: Collection[str]) -> list[Roles]:
     """
     members = {f"a.{suffix}".removesuffix(".gz"): suffix for suffix in suffixes}
     beside, labels = by_key(members), {name.lower(): name for name in members}
+    beside = {_FIELD.sub("", key): name for key, name in beside.items()} | beside
 
     def own(video: str) -> Roles:
         names = companions_of(video, beside)._asdict()
@@ -150,7 +154,9 @@ def _foreign_records(
 
     def file(suffix: str) -> MediaFile | MediaBytes:
         if unzipped or suffix.endswith(".gz"):
-            return MediaBytes(f"{location}/{key}.{suffix}", _content(member(suffix), suffix))
+            return MediaBytes(
+                f"{redacted(location)}/{key}.{suffix}", _content(member(suffix), suffix)
+            )
         return MediaFile(location, places[suffix], f"{key}.{suffix}")
 
     with about(name):
@@ -166,7 +172,7 @@ def _foreign_records(
             yield Record(source, file(roles["video"]), details, sound=sound)
     for suffix in sorted(places.keys() - {one for roles in videos for one in roles.values()}):
         kind = unused(f".{suffix.rpartition('.')[2].lower()}", "member")
-        found.tally.add(kind, f"{location}/{key}.{suffix}")
+        found.tally.add(kind, f"{redacted(location)}/{key}.{suffix}")
 
 
 def _content(data: Bytes, suffix: str) -> bytes:

@@ -48,7 +48,8 @@ def details_of(fields: Mapping[str, Any], folder: Path, origin: object) -> Detai
 def are_tracks(value: Any) -> bool:
     """Where the keys are not wdsvid's, `tracks` may be something else, such as those of sound."""
     entries = value if isinstance(value, list) else ()
-    return any(isinstance(one, dict) and "part" in map(str.lower, one) for one in entries)
+    keys = ({str(key).lower() for key in one} for one in entries if isinstance(one, dict))
+    return any({"id", "part"} <= its for its in keys)
 
 
 def drafts_of(tracks: Any, folder: Path, origin: object) -> list[Draft]:

@@ -110,7 +110,9 @@ def _cells(table: Table, above: int, delimiter: str) -> Iterator[tuple[str, list
 def _holds_row(cell: str, delimiter: str) -> bool:
     """Two stray quotation marks make one cell of the rows between them."""
     pieces = (line.split(delimiter) for line in cell.split("\n")[1:] if delimiter in line)
-    return any(delimiter == "\t" or any(map(is_video_name, one)) for one in pieces)
+    return any(
+        (delimiter == "\t" and one[0].strip()) or any(map(is_video_name, one)) for one in pieces
+    )
 
 
 def _delimited_rows(table: Table) -> Iterator[Row]:

@@ -56,7 +56,7 @@ def as_plain(value: Any, clean: Callable[[str], str] = str, depth: int = 0) -> A
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, Mapping):
-        return {str(key): as_plain(item, clean, depth + 1) for key, item in value.items()}
+        return {clean(str(key)): as_plain(item, clean, depth + 1) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [as_plain(item, clean, depth + 1) for item in value]
     if isinstance(value, bytes):
@@ -136,7 +136,7 @@ def as_label(value: Any) -> Label:
     if isinstance(value, list | tuple):
         return [as_integer(item, "an item of the label list") for item in value]
     if value is None or (isinstance(value, str) and not _WHOLE_NUMBER.fullmatch(value)):
-        return value
+        return value and redacted(value)
     return as_integer(value, "label")
 
 
