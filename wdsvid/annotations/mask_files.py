@@ -16,6 +16,7 @@ from PIL import Image, UnidentifiedImageError
 from wdsvid.annotations.by_frame import frames_of
 from wdsvid.annotations.masks import Mask, bounds, encode_mask
 from wdsvid.errors import Error, MissingFileError, about
+from wdsvid.media.png import GreyPngReader
 from wdsvid.storage.paths import path_of, read_file, stamp_or_blank
 
 _LARGEST_FILE = 1 << 30
@@ -57,14 +58,16 @@ class MaskFiles:
         """Yield the masks that are not empty. In the `valid` frames the object should appear."""
         has_appeared, crc = False, 0
         stranger: Path | None = None
-        wanted = self.object_id if self.exact else None
+        reader, wanted = GreyPngReader(), self.object_id if self.exact else None
         for frame, path in self._paths():
             with about(f"mask {path}"):
                 crc = zlib.crc32(data := _read_file(path), crc)
-                values, is_grey = _read_values(data, size, wanted)
+                values, is_grey = _read_values(data, size, wanted, reader)
                 if (found := bounds(values)) is None:
                     continue
-                chosen = self._choose(values[found], is_grey, valid[frame])
+                chosen = self._choose(
+                    values[found].astype(values.dtype.newbyteorder("=")), is_grey, valid[frame]
+                )
             if mask := encode_mask(chosen, found[1].start, found[0].start):
                 has_appeared = True
                 yield frame, mask
@@ -121,7 +124,7 @@ def _read_file(path: Path) -> bytes:
 
 
 def _read_values(
-    data: bytes, size: tuple[int, int], wanted: int | None
+    data: bytes, size: tuple[int, int], wanted: int | None, reader: GreyPngReader
 ) -> tuple[NDArray[Any], bool]:
     """Return a number for each pixel, 0 being background, and whether they are grey levels."""
     try:
@@ -133,6 +136,9 @@ def _read_values(
                 )
             if image.mode in ("RGB", "RGBA") and ";16" in str(image.tile[0][3]):
                 raise Error("it is 16-bit colour, which would lose ids. Save it as 16-bit grey.")
+            is_plain = image.tile[0][3] in ("L", "I;16B") and "transparency" not in image.info
+            if is_plain and (values := reader.read(data)) is not None:
+                return values, True
             return _values(image, wanted)
     except UnidentifiedImageError:
         raise Error("it is not a PNG. Save masks as PNG, which is lossless.") from None
