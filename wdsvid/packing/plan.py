@@ -7,7 +7,7 @@ from array import array
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import IO, Any
 
 import numpy as np
@@ -38,10 +38,14 @@ class _WaitingRecords:
             self._starts.append(self._count)
             self._offsets.append(self._file.tell())
             self._count += len(records)
-            # Named tuples take several times as long to pickle as plain ones.
-            names, origins, *others = zip(*records, strict=True)
+            # Named tuples and partials take several times as long to pickle as plain tuples.
+            names, origins, details, *others = zip(*records, strict=True)
             plain = [tuple(one) if type(one) is MediaFile else one for one in origins]
-            pickle.dump([names, plain, *others], self._file, pickle.HIGHEST_PROTOCOL)
+            calls = [
+                (one.func, *one.args) if type(one) is partial and not one.keywords else one
+                for one in details
+            ]
+            pickle.dump([names, plain, calls, *others], self._file, pickle.HIGHEST_PROTOCOL)
 
     def __getitem__(self, number: int) -> Record:
         batch = bisect_right(self._starts, number) - 1
@@ -49,9 +53,10 @@ class _WaitingRecords:
 
     def _read(self, batch: int) -> list[Record]:
         self._file.seek(self._offsets[batch])
-        names, plain, *others = pickle.load(self._file)
+        names, plain, calls, *others = pickle.load(self._file)
         origins = (MediaFile(*one) if type(one) is tuple else one for one in plain)
-        return list(map(Record, names, origins, *others))
+        details: Any = (partial(*one) if type(one) is tuple else one for one in calls)
+        return list(map(Record, names, origins, details, *others))
 
 
 class Plan:

@@ -1,7 +1,7 @@
 """The one rule by which a video gets the caption, annotations and sound that lie beside it."""
 
 import posixpath
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -54,7 +54,17 @@ class Attacher:
         self._beside = source.inventory.companions
         self._names_in(str(source.root))
 
-    def attach(self, record: Record) -> Record:
+    def attach(self, records: Iterable[Record]) -> Iterator[Record]:
+        """Most rows of a large manifest have none, and pass with one look-up."""
+        beside, captions = self._beside, self._inventory.captions
+        for record in records:
+            origin = record.origin
+            is_bare = type(origin) is MediaFile and not beside.get(
+                origin.location.rpartition("/")[0], True
+            )
+            yield record if is_bare and not captions else self._attached(record)
+
+    def _attached(self, record: Record) -> Record:
         origin = record.origin
         if not (type(origin) is FrameFolder or (type(origin) is MediaFile and not origin.place)):
             return record
@@ -83,7 +93,7 @@ class Attacher:
         # A web server lists nothing, and a bucket that a row points to may list without end.
         is_listed = not is_http(folder) and (self._is_remote or not is_url(folder))
         is_listed |= bool(self._inventory.tops) and folder.startswith(str(self._source.path))
-        files = self._inventory.folder(path_of(folder or "/"), False).files if is_listed else []
+        files = self._inventory.files_like(path_of(folder or "/"), _SUFFIXES) if is_listed else []
         names = self._beside[folder] = by_key(files)
         if "captions.json" in names:
             self._read_captions(path_of(f"{folder}/{names['captions.json']}"))

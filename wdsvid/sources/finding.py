@@ -124,7 +124,7 @@ def _completed(records: Iterable[Record], found: Found, source: Source) -> Itera
     if not source.is_folder:
         source.inventory.reserved.add(str(source.path))
     yield from (
-        map(Attacher(source, found.tally).attach, records) if source.options.companions else records
+        Attacher(source, found.tally).attach(records) if source.options.companions else records
     )
     found.tally.add(f"Read {{source}}, as {found.reading}.", source.path)
     for file, kind in source.reader.notes.items():

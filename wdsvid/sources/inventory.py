@@ -4,6 +4,7 @@ import os
 import posixpath
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import filterfalse
 from pathlib import Path
 from typing import NamedTuple
@@ -76,6 +77,15 @@ class Inventory:
         if keep:
             self._folders[path] = found
         return found
+
+    def files_like(self, path: Path, suffixes: tuple[str, ...]) -> list[str]:
+        """The folder's files, or none if none has such a suffix. That is usual, and quick."""
+        if path not in self._folders and not is_url(str(path)):
+            with suppress(OSError, ValueError):
+                names = "/".join([*os.listdir(path), ""]).lower()  # noqa: PTH208
+                if not any(f"{suffix}/" in names for suffix in suffixes):
+                    return []
+        return self.folder(path, keep=False).files
 
     def has(self, folder: Path, name: str) -> bool:
         known = self._folders.get(folder)
