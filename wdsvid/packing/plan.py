@@ -55,7 +55,7 @@ class _WaitingRecords:
         self._file.seek(self._offsets[batch])
         names, plain, calls, *others = pickle.load(self._file)
         origins = (MediaFile(*one) if type(one) is tuple else one for one in plain)
-        details: Any = (partial(*one) if type(one) is tuple else one for one in calls)
+        details = (one if callable(one) else partial(*one) for one in calls)
         return list(map(Record, names, origins, details, *others))
 
 
