@@ -12,7 +12,7 @@ import av
 import torch
 
 import wdsvid
-from wdsvid.media import swscale
+from wdsvid.media.read import swscale
 
 assert "site-packages" in wdsvid.__file__, "this must run on an installed wheel"
 warnings.filterwarnings("error", module="wdsvid")

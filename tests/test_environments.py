@@ -14,7 +14,7 @@ import wdsvid
 from tests.helpers import numbers, packed
 from tests.scenes import write_numbered, write_wav
 from wdsvid import stages
-from wdsvid.loading import workers
+from wdsvid.loading.runtime import workers
 from wdsvid.packing.executors import usable_cores
 
 CLIP = [stages.SampleClip(2), stages.Decode()]

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 import wdsvid
-from wdsvid.media.encode import write_mp4
+from wdsvid.media.write.encode import write_mp4
 
 FRAMES = 244  # As many as the ConsisID video, whose annotations the others borrow.
 

@@ -16,7 +16,7 @@ from tests.http_server import serving
 from tools.benchmark_inputs import prepare_sources
 from tools.measuring import Report, seconds_of, take_turns
 from wdsvid import stages
-from wdsvid.media.encode import write_mp4
+from wdsvid.media.write.encode import write_mp4
 
 FPS, SIZE = 25, (320, 180)
 DELAY = 0.05

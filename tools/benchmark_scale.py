@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader
 import wdsvid
 from tools.measuring import Report, note_memory
 from wdsvid import stages
-from wdsvid.media.encode import write_mp4
+from wdsvid.media.write.encode import write_mp4
 
 SHARDS, SAMPLES_A_SHARD, BATCH = 70_000, 1000, 64
 

@@ -7,18 +7,19 @@ public interface.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from wdsvid import display
 from wdsvid.errors import Error, UsageError
 
 if TYPE_CHECKING:
     from wdsvid import presets, stages
     from wdsvid.explore.overlays import draw_keypoints
     from wdsvid.explore.views import show
-    from wdsvid.loading.buckets import Bucket
     from wdsvid.loading.loader import Loader
-    from wdsvid.media.video import Video
+    from wdsvid.loading.order.buckets import Bucket
     from wdsvid.packing.run import pack
+    from wdsvid.samples.randomness import rng
     from wdsvid.shards.dataset import Dataset
-    from wdsvid.stages.randomness import rng
+    from wdsvid.view.video import Video
 
 __version__ = "0.2.0.dev0"
 
@@ -39,15 +40,17 @@ __all__ = [
 
 # Imported on first use: torch takes seconds to load, and packing does not need it.
 _HOMES = {
-    "Bucket": "wdsvid.loading.buckets",
+    "Bucket": "wdsvid.loading.order.buckets",
     "Dataset": "wdsvid.shards.dataset",
     "Loader": "wdsvid.loading.loader",
-    "Video": "wdsvid.media.video",
+    "Video": "wdsvid.view.video",
     "draw_keypoints": "wdsvid.explore.overlays",
     "show": "wdsvid.explore.views",
     "pack": "wdsvid.packing.run",
-    "rng": "wdsvid.stages.randomness",
+    "rng": "wdsvid.samples.randomness",
 }
+
+display.register(lambda shown: import_module("wdsvid.explore.views").as_html(shown))
 
 if not TYPE_CHECKING:  # Type checkers would otherwise accept any misspelt name.
 

@@ -11,7 +11,7 @@ from tests.helpers import channels_last, extent, run
 from tests.make_hard_videos import read_number
 from tests.scenes import Person, write_numbered
 from wdsvid import Bucket, stages
-from wdsvid.media import decode
+from wdsvid.media.read import decode
 
 
 def labels(loader):

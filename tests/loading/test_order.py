@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import wdsvid
-from wdsvid.loading.order import Interleave, apportion, permutation, shuffle_of
+from wdsvid.loading.order.shuffles import Interleave, apportion, permutation, shuffle_of
 
 
 def shuffled(counts, seed=0, version=2):

@@ -15,7 +15,7 @@ from tests.helpers import invoke, numbers, packed, sequential, stored_files
 from tests.make_hard_videos import paint
 from tests.scenes import write_numbered, write_wav
 from wdsvid.errors import printable
-from wdsvid.media.webp import is_animated
+from wdsvid.media.ingest.webp import is_animated
 
 
 def write_timed(path, rate, slots):

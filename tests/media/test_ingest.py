@@ -12,8 +12,8 @@ import wdsvid
 from tests.helpers import onset, sequential
 from tests.make_hard_videos import read_number
 from tests.scenes import write_numbered
-from wdsvid.media import playback
-from wdsvid.media.ingest import ingest
+from wdsvid.media.ingest import playback
+from wdsvid.media.ingest.files import ingest
 from wdsvid.media.timing import NO_TIME, display_times
 from wdsvid.storage.ranges import MemoryBytes
 
@@ -251,7 +251,7 @@ def test_sound_that_begins_after_ffmpeg_stops_looking(tmp_path, suffix):
 
 
 def test_sound_that_begins_after_we_stop_looking_is_not_dropped(tmp_path, monkeypatch):
-    monkeypatch.setattr("wdsvid.media.container._LONG_PROBE", {})
+    monkeypatch.setattr("wdsvid.media.ingest.container._LONG_PROBE", {})
     with pytest.raises(wdsvid.Error, match="its sound begins too late"):
         wdsvid.Video(with_late_sound(tmp_path / "v.ts", [14]))
 
@@ -301,12 +301,12 @@ def test_ordinary_h264_is_remuxed_with_a_single_decode(tmp_path, monkeypatch, su
             decoded.append(frame.pts)
             yield frame
 
-    monkeypatch.setattr("wdsvid.media.ingest.play", counting)
-    monkeypatch.setattr("wdsvid.media.scan.play", counting)
+    monkeypatch.setattr("wdsvid.media.ingest.files.play", counting)
+    monkeypatch.setattr("wdsvid.media.ingest.scan.play", counting)
     assert_exact(write_numbered(tmp_path / f"v.{suffix}", 30))
     assert len(decoded) == 1 + 30  # The first frame is looked at beforehand.
 
 
 def test_more_packets_than_are_read_at_once(tmp_path, monkeypatch):
-    monkeypatch.setattr("wdsvid.media.packets._MOST_AT_ONCE", 7)
+    monkeypatch.setattr("wdsvid.media.read.packets._MOST_AT_ONCE", 7)
     assert_exact(write_numbered(tmp_path / "v.mp4", 30))

@@ -8,10 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import wdsvid
-from wdsvid.media import swscale
-from wdsvid.media.geometry import Geometry
-from wdsvid.media.render import Canvas
+from wdsvid.media.read import swscale
+from wdsvid.media.read.render import Canvas
 from wdsvid.media.streams import IDENTITY_MATRIX, Picture
+from wdsvid.view.geometry import Geometry
+from wdsvid.view.placement import place
 
 GUARD = 64
 PICTURE = Picture(640, 480, IDENTITY_MATRIX, Fraction(1))
@@ -94,7 +95,7 @@ def test_a_canvas_draws_the_same_without_it(layout, pixel_format, size):
 
 
 def test_a_frame_that_was_refused_is_refused_again():
-    canvas = Canvas(PICTURE, np.arange(1), WHOLE, layout="planar")
+    canvas = Canvas(PICTURE, np.arange(1), place(WHOLE, PICTURE, 1), layout="planar")
     out = np.zeros(canvas.frame_shape, np.uint8)
     canvas.draw(noise("yuv420p", 640, 480), 0, out)
     for _ in range(2):

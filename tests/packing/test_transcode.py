@@ -22,7 +22,7 @@ from tests.helpers import (
 )
 from tests.make_hard_videos import RECIPES, read_patch
 from tests.scenes import FACE_COLOURS, Person, write_numbered
-from wdsvid.media import decode
+from wdsvid.media.read import decode
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,7 @@ import wdsvid
 from tests.shards.test_format import container
 from tests.shards.test_version_1 import FOLDER
 from wdsvid import stages
-from wdsvid.shards.blocks import BlockWriter
+from wdsvid.shards.format.blocks import BlockWriter
 from wdsvid.storage.ranges import all_of
 
 with tarfile.open(FOLDER / "shard-000000.tar") as tar:

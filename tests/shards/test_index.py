@@ -11,7 +11,7 @@ from tests.data.make_release_1 import FOLDER
 from tests.helpers import files_in, invoke, numbers, packed
 from tests.http_server import serving
 from tests.scenes import write_numbered
-from wdsvid.shards import index
+from wdsvid.shards.format import index
 
 SHARD = "shard-000000.tar"
 

@@ -12,9 +12,9 @@ from wdsvid.annotations.by_frame import rows_of
 from wdsvid.annotations.drafts import CheckedPart
 from wdsvid.annotations.mask_drawing import draw_masks
 from wdsvid.annotations.masks import Mask, encode_mask
-from wdsvid.media.geometry import Geometry
-from wdsvid.media.placement import place
 from wdsvid.media.streams import IDENTITY_MATRIX, Picture
+from wdsvid.view.geometry import Geometry
+from wdsvid.view.placement import place
 
 
 def renumbered(part: CheckedPart, kept: NDArray[np.int64], within: range) -> CheckedPart:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wdsvid.annotations.masks import Mask
-from wdsvid.media.placement import Strip
+from wdsvid.media.read.strips import Strip
 
 _ONE = 254  # The sum of a pixel's weights: it fits a byte, and a half of it is exact.
 

@@ -16,7 +16,7 @@ from PIL import Image, UnidentifiedImageError
 from wdsvid.annotations.by_frame import frames_of
 from wdsvid.annotations.masks import Mask, bounds, encode_mask
 from wdsvid.errors import Error, MissingFileError, about
-from wdsvid.media.png import GreyPngReader
+from wdsvid.media.ingest.png import GreyPngReader
 from wdsvid.storage.paths import path_of, read_file, stamp_or_blank
 
 _LARGEST_FILE = 1 << 30

@@ -85,7 +85,7 @@ def preview(
     Example: wdsvid preview shards -o look.html --preset identity --set is_train_face=True
     """
     from wdsvid.explore.views import check_suffix
-    from wdsvid.loading.order import permutation
+    from wdsvid.loading.order.shuffles import permutation
 
     check_suffix(out)
     if settings and not preset:

@@ -1,4 +1,4 @@
-"""Timing a pipeline on a user's own shards, and saying what would help."""
+"""Measurement a pipeline on a user's own shards, and saying what would help."""
 
 import time
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ _SHORT_GOP = 48
 
 
 @dataclass(frozen=True)
-class Timing:
+class Measurement:
     samples: int
     workers: int
     left_out: int
@@ -30,7 +30,7 @@ class Timing:
 
 def bench(
     dataset: Dataset, pipeline: Sequence[Transform], workers: int, batch_size: int, seconds: float
-) -> Timing:
+) -> Measurement:
     loader = Loader(
         dataset, pipeline, batch_size, num_workers=workers, epoch_size=10**9 * batch_size
     )
@@ -47,7 +47,7 @@ def bench(
     stats = loader.stats()
     spent = {"waiting for storage": stats["stalled_seconds"], **stats["stage_seconds"]}
     each = {name: 1000 * total / stats["samples"] for name, total in spent.items()}
-    return Timing(
+    return Measurement(
         samples=stats["samples"],
         workers=workers,
         left_out=loader.left_out,

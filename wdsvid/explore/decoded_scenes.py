@@ -18,7 +18,7 @@ from wdsvid.explore.overlays import (
     waveform_picture,
 )
 from wdsvid.explore.scenes import SAMPLE_RATE, Scene, described, fitted, spread
-from wdsvid.shards.sample import Sample
+from wdsvid.shards.format.sample import Sample
 
 _CLIP_NAMES = ("video", "instance_video", "frames", "rgb")
 _MASK_NAMES = ("masks", "dense_masks_tensor")

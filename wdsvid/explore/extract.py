@@ -13,14 +13,14 @@ from PIL import Image
 
 from wdsvid.annotations.tracks import Part, every_part
 from wdsvid.errors import Error, about
-from wdsvid.media.packets import check_packets, read_packets
+from wdsvid.media.read.packets import check_packets, read_packets
 from wdsvid.media.streams import Media, all_rows
-from wdsvid.media.video import parts_of, view_of
 from wdsvid.packing.terminal import progress_bar
 from wdsvid.shards.dataset import Dataset
-from wdsvid.shards.sample import Sample
+from wdsvid.shards.format.sample import Sample
 from wdsvid.sources.names import without_suffix
 from wdsvid.storage.ranges import chunks
+from wdsvid.view.video import parts_of, view_of
 
 _RESERVED = ("caption", "label", "tracks", "meta")
 _LONGEST_NAME = 240  # Bytes, leaving room for a suffix.

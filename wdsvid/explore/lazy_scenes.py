@@ -15,15 +15,15 @@ from wdsvid.errors import about, counted
 from wdsvid.explore.decoded_scenes import panels_of
 from wdsvid.explore.overlays import Mark, Timeline, annotated, waveform_picture
 from wdsvid.explore.scenes import SAMPLE_RATE, Scene, described, fitted, spread
-from wdsvid.media.audio import read_stretches
-from wdsvid.media.geometry import Geometry
-from wdsvid.media.placement import place
-from wdsvid.media.video import Video, parts_of, view_of
-from wdsvid.shards.sample import Sample
+from wdsvid.media.read.audio import read_stretches
+from wdsvid.samples.batches import CLIPS
+from wdsvid.shards.format.sample import Sample
 from wdsvid.stages import AddFlow, Decode
-from wdsvid.stages.batches import CLIPS
 from wdsvid.stages.drawing import Companion
 from wdsvid.stages.faces import Crops
+from wdsvid.view.geometry import Geometry
+from wdsvid.view.placement import axis_of, place
+from wdsvid.view.video import Video, parts_of, view_of
 
 _FLOW_SHOWN = 4
 _LONGEST_WAIT = 2  # Seconds.
@@ -88,7 +88,7 @@ def _frames(view: Video, parts: Sequence[tuple[str, Part]]) -> Iterator[Image.Im
     """Annotations go through the same placing as in `Decode`."""
     media, indices, geometry = parts_of(view)
     x, y = place(geometry, media.video.picture, len(view))
-    applied = Geometry(x.axis, y.axis, view.pixel_aspect)
+    applied = Geometry(axis_of(x), axis_of(y), view.pixel_aspect)
     boxes = [applied.map_boxes(part.boxes(indices)) for _, part in parts]
     masks = [stored_masks(part, indices) for _, part in parts]
 

@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw, ImageOps
 from wdsvid.errors import Error
 from wdsvid.explore.overlays import INK, PAPER, font
 from wdsvid.explore.scenes import PLAIN_FPS, SAMPLE_RATE, Scene
-from wdsvid.media.encode import write_mp4
+from wdsvid.media.write.encode import write_mp4
 
 _GAP, _LINE = 4, 15
 _MOST_FRAMES, _SHEET_WIDTH, _PANEL_HEIGHT, _NARROWEST = 6, 1600, 120, 320

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
-from wdsvid.media.encode import write_mp4
+from wdsvid.media.write.encode import write_mp4
 
 Box = tuple[int, int, int, int]
 

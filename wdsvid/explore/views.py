@@ -14,15 +14,15 @@ from wdsvid.explore.levels import Levels
 from wdsvid.explore.overview import overview_of
 from wdsvid.explore.pictures import sheet_of, write_film
 from wdsvid.explore.scenes import Scene, spread
-from wdsvid.media.video import Video, parts_of
+from wdsvid.loading.steering import steered
 from wdsvid.packing.ownership import save_preview
+from wdsvid.samples.batches import is_batch, split
+from wdsvid.samples.randomness import SEED, derive_seed
 from wdsvid.shards.dataset import Dataset
-from wdsvid.shards.sample import Sample
+from wdsvid.shards.format.sample import Sample
 from wdsvid.stages import Normalize, Parse
 from wdsvid.stages.base import Transform
-from wdsvid.stages.batches import is_batch, split
-from wdsvid.stages.randomness import SEED, derive_seed
-from wdsvid.stages.workable import steered
+from wdsvid.view.video import Video, parts_of
 
 SUFFIXES = (".png", ".mp4", ".html")
 _SAMPLES_SHOWN = 8
@@ -134,7 +134,11 @@ def _samples_in(x: Any) -> list[Sample]:
     )
 
 
-def dataset_html(dataset: Dataset) -> str:
+def as_html(x: Video | Sample | Dataset) -> str:
+    return _dataset_html(x) if isinstance(x, Dataset) else show(x)._repr_html_()
+
+
+def _dataset_html(dataset: Dataset) -> str:
     videos = (dataset[position]["video"] for position in spread(len(dataset), _SAMPLES_SHOWN))
     scenes = (lazy_scene({"video": one[:1]}, 256, 1) for one in videos if parts_of(one)[0].has_rgb)
     return pages.summary(overview_of(dataset), [scene.spread(1)[0] for scene in scenes])

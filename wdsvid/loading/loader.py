@@ -10,25 +10,25 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from wdsvid.errors import Error, UsageError, check_choice, check_integer, counted
-from wdsvid.loading.buckets import Bucket
-from wdsvid.loading.device import copy_ahead
-from wdsvid.loading.epoch import Delivery, Epoch, Report
-from wdsvid.loading.lanes import Datasets, as_datasets, explain, listed, make_lanes
-from wdsvid.loading.order import ORDER_VERSION
-from wdsvid.loading.pipeline import Pipeline, run_stages
+from wdsvid.loading.order.buckets import Bucket
+from wdsvid.loading.order.mixing import Datasets, as_datasets, explain, listed, make_lanes
+from wdsvid.loading.order.schedule import Schedule
+from wdsvid.loading.order.shuffles import ORDER_VERSION
+from wdsvid.loading.order.state import read_state, settings_of
 from wdsvid.loading.ranks import check_not_copied, check_still_alone, place_in_world
-from wdsvid.loading.schedule import Schedule
-from wdsvid.loading.state import read_state, settings_of
-from wdsvid.loading.stats import Stats
-from wdsvid.loading.workers import Workers
+from wdsvid.loading.runtime.device import copy_ahead
+from wdsvid.loading.runtime.epoch import Delivery, Epoch, Report
+from wdsvid.loading.runtime.pipeline import Pipeline, run_stages
+from wdsvid.loading.runtime.stats import Stats
+from wdsvid.loading.runtime.workers import Workers
+from wdsvid.loading.steering import Needs
 from wdsvid.media.buffers import Pool, allocating_from
+from wdsvid.samples.batches import BOOKKEEPING
+from wdsvid.samples.randomness import derive_seed
 from wdsvid.shards.dataset import subset_of
-from wdsvid.shards.sample import Sample
+from wdsvid.shards.format.sample import Sample
 from wdsvid.stages.base import Transform
-from wdsvid.stages.batches import BOOKKEEPING
-from wdsvid.stages.randomness import derive_seed
 from wdsvid.stages.tensors import is_cuda
-from wdsvid.stages.workable import Needs
 
 _log = logging.getLogger("wdsvid")
 

@@ -13,21 +13,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wdsvid.errors import Error
-from wdsvid.media.images import ingest_images
-from wdsvid.media.ingest import Ingested, ingest, ingest_sound
-from wdsvid.media.splice import Excerpt, SoundExcerpt, Splicer
+from wdsvid.media.ingest.files import Ingested, ingest, ingest_sound
+from wdsvid.media.ingest.images import ingest_images
 from wdsvid.media.streams import AudioStream, Media, VideoStream, clock
-from wdsvid.media.transcode import transcode
-from wdsvid.media.video import parts_of
+from wdsvid.media.write.splice import Excerpt, SoundExcerpt, Splicer
+from wdsvid.media.write.transcode import transcode
 from wdsvid.packing.settings import Settings
-from wdsvid.shards.sample import OPEN_END, Span
-from wdsvid.shards.tables import MOST_CLOCK_FRAMES
+from wdsvid.shards.format.sample import OPEN_END, Span
+from wdsvid.shards.format.tables import MOST_CLOCK_FRAMES
 from wdsvid.sources.layouts.packed import read_packed
 from wdsvid.sources.names import without_suffix
 from wdsvid.sources.origins import Images, MediaBytes, MediaFile, PackedSample
 from wdsvid.sources.record import Record
 from wdsvid.storage.paths import fetch
 from wdsvid.storage.ranges import Bytes, MemoryBytes
+from wdsvid.view.video import parts_of
 
 Value = TypeVar("Value")
 

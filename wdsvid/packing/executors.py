@@ -38,7 +38,7 @@ class Death:
     cause: str
 
 
-class Pool:
+class ProcessPool:
     """Each worker process is fed by a thread, so they go on while the caller writes a shard."""
 
     def __init__(self, workers: int, patience_seconds: int) -> None:

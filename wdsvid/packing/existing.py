@@ -10,16 +10,16 @@ from typing import NamedTuple
 
 from wdsvid.annotations.tracks import every_part
 from wdsvid.errors import Error, MissingFileError, UnavailableError, UsageError
-from wdsvid.media.video import parts_of
 from wdsvid.packing.output import REPORT_NAME
 from wdsvid.shards.catalog import Catalog
-from wdsvid.shards.manifest import Shard, manifest_of, read_manifest
-from wdsvid.shards.sample import Sample, make_key
+from wdsvid.shards.format.manifest import Shard, manifest_of, read_manifest
+from wdsvid.shards.format.sample import Sample, make_key
 from wdsvid.sources.origins import Images
 from wdsvid.sources.parsing.text import TextReader
 from wdsvid.sources.parsing.values import as_meta
 from wdsvid.sources.record import Details, Record, Refusal
 from wdsvid.storage.store import Store
+from wdsvid.view.video import parts_of
 
 Digests = dict[str, str]
 

@@ -11,7 +11,7 @@ from wdsvid.packing.output import REPORT_NAME, Output, explaining_failures
 from wdsvid.packing.ownership import listed_shards, swap
 from wdsvid.packing.state import OUTLINE_NAME, Outline, Receipt
 from wdsvid.packing.summary import Summary, report_of, summarise
-from wdsvid.shards.manifest import CARD, CARD_NAME, MANIFEST_NAME, Shard, manifest_of
+from wdsvid.shards.format.manifest import CARD, CARD_NAME, MANIFEST_NAME, Shard, manifest_of
 
 _CONCURRENT_READS = 16
 

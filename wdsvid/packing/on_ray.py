@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from wdsvid.errors import Error, Outage, require
-from wdsvid.packing.executors import Pool
+from wdsvid.packing.executors import ProcessPool
 from wdsvid.packing.output import Output
 from wdsvid.packing.plan import Job, Plan
 from wdsvid.packing.settings import Settings
@@ -86,7 +86,7 @@ def _make(
             raise Error(
                 f"{location}: a Ray worker cannot see it. Use storage that all nodes share."
             )
-        with output.scratch(f"shard-{number}") as scratch, Pool(1, timeout) as pool:
+        with output.scratch(f"shard-{number}") as scratch, ProcessPool(1, timeout) as pool:
             maker = ShardMaker(output, identity, settings, scratch, lambda _: None, lambda _: None)
             return maker.make(number, maker.prepared(pool, jobs))
     except (Error, OSError, Outage) as error:

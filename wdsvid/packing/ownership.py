@@ -14,8 +14,8 @@ from typing import IO
 
 from wdsvid.errors import Error, UnavailableError
 from wdsvid.packing.output import SHARD_NAME, STATE_FOLDER, Output
-from wdsvid.shards.index import INDEX_SUFFIX, Index, index_location
-from wdsvid.shards.manifest import MANIFEST_NAME, Shard, read_manifest
+from wdsvid.shards.format.index import INDEX_SUFFIX, Index, index_location
+from wdsvid.shards.format.manifest import MANIFEST_NAME, Shard, read_manifest
 from wdsvid.storage.store import Store
 
 _SEAL = b"<!-- wdsvid preview %b -->\n"

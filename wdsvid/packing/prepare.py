@@ -12,14 +12,14 @@ from wdsvid.annotations.drafts import CheckedPart, check
 from wdsvid.annotations.following import renumbered, rescaled
 from wdsvid.annotations.mask_files import MaskFiles
 from wdsvid.errors import Error, Outage, UnavailableError, UsageError
-from wdsvid.media.splice import Splicer
+from wdsvid.media.write.splice import Splicer
 from wdsvid.packing.assemble import Assembled, Assembler
 from wdsvid.packing.plan import Job, input_bytes
 from wdsvid.packing.settings import Settings
-from wdsvid.shards.facts import facts_of
-from wdsvid.shards.sample import OPEN_END, Description, crc_of, make_key, write_members
-from wdsvid.shards.tables import MEDIA_MEMBER
-from wdsvid.shards.writer import Entry
+from wdsvid.shards.format.facts import facts_of
+from wdsvid.shards.format.sample import OPEN_END, Description, crc_of, make_key, write_members
+from wdsvid.shards.format.tables import MEDIA_MEMBER
+from wdsvid.shards.format.writer import Entry
 from wdsvid.sources.parsing.text import TextReader
 from wdsvid.sources.parsing.values import as_meta
 from wdsvid.sources.record import Details, Record, Refusal

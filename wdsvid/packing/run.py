@@ -10,10 +10,10 @@ from typing import Any, Literal
 from rich.filesize import decimal
 
 from wdsvid.errors import Error, UsageError, check_integer, counted, one_line, require
-from wdsvid.media.patching import check_tolerance
-from wdsvid.media.selection import Choice
-from wdsvid.media.transcode import Transcode
-from wdsvid.packing.executors import Pool, usable_cores
+from wdsvid.media.ingest.patching import check_tolerance
+from wdsvid.media.ingest.selection import Choice
+from wdsvid.media.write.transcode import Transcode
+from wdsvid.packing.executors import ProcessPool, usable_cores
 from wdsvid.packing.existing import Existing
 from wdsvid.packing.output import Output, explaining_failures
 from wdsvid.packing.plan import Plan
@@ -23,7 +23,7 @@ from wdsvid.packing.shard_work import ShardMaker
 from wdsvid.packing.state import Outline
 from wdsvid.packing.summary import Summary, summarise, unused_pngs
 from wdsvid.packing.terminal import announce, progress_bar
-from wdsvid.shards.manifest import MANIFEST_NAME
+from wdsvid.shards.format.manifest import MANIFEST_NAME
 from wdsvid.sources.finding import find_inputs
 from wdsvid.sources.origins import MediaFile, PackedSample
 from wdsvid.sources.parsing.text import check_encoding
@@ -189,7 +189,7 @@ def _rehearse(plan: Plan, session: Session) -> Summary:
     jobs = sum(map(plan.job_count, numbers))
     with (
         tempfile.TemporaryDirectory(prefix="wdsvid-") as scratch,
-        Pool(max(1, min(session.workers, jobs)), session.timeout) as pool,
+        ProcessPool(max(1, min(session.workers, jobs)), session.timeout) as pool,
         progress_bar("Checking", jobs, session.quiet) as advance,
     ):
         settings = replace(plan.settings, transcode=None)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from wdsvid.errors import Error
-from wdsvid.packing.executors import Pool
+from wdsvid.packing.executors import ProcessPool
 from wdsvid.packing.finish import finish, load_receipts, receipts_of, shards_of, tidy
 from wdsvid.packing.locks import Locks
 from wdsvid.packing.on_ray import make_on_ray
@@ -15,7 +15,7 @@ from wdsvid.packing.shard_work import ShardMaker, fingerprints
 from wdsvid.packing.state import OUTLINE_NAME, Outline, Receipt
 from wdsvid.packing.summary import Summary, summarise
 from wdsvid.packing.terminal import announce, progress_bar
-from wdsvid.shards.manifest import MANIFEST_NAME, manifest_of
+from wdsvid.shards.format.manifest import MANIFEST_NAME, manifest_of
 
 _START_AGAIN = (
     "Put that back, or add --overwrite to the same command, which keeps the shards that are still "
@@ -75,7 +75,7 @@ class Session:
                 self._take_up(plan, outline, numbers, locks)
             workers = max(1, min(self.workers, sum(map(plan.job_count, numbers))))
             with output.scratch(f"task-{task}" if self.task else "all") as scratch:
-                with Pool(workers, self.timeout) as pool:
+                with ProcessPool(workers, self.timeout) as pool:
                     receipts = self._still_right(plan, numbers, pool, scratch)
                     self._make(plan, numbers, receipts, pool, scratch)
                 if self.task:
@@ -158,7 +158,7 @@ class Session:
         )
 
     def _still_right(
-        self, plan: Plan, numbers: range, pool: Pool, scratch: Path
+        self, plan: Plan, numbers: range, pool: ProcessPool, scratch: Path
     ) -> dict[int, Receipt]:
         """The shards that an earlier run made from the inputs as they are now."""
         receipts = load_receipts(self.output, numbers)
@@ -182,7 +182,12 @@ class Session:
         return receipts
 
     def _make(
-        self, plan: Plan, numbers: range, receipts: dict[int, Receipt], pool: Pool, scratch: Path
+        self,
+        plan: Plan,
+        numbers: range,
+        receipts: dict[int, Receipt],
+        pool: ProcessPool,
+        scratch: Path,
     ) -> None:
         lacking = [number for number in numbers if number not in receipts]
         with progress_bar("Packing", sum(map(plan.job_count, numbers)), self.quiet) as advance:

@@ -7,8 +7,8 @@ from typing import Any
 
 from wdsvid import __version__
 from wdsvid.errors import UsageError
-from wdsvid.media.selection import USUAL, Choice
-from wdsvid.media.transcode import Transcode
+from wdsvid.media.ingest.selection import USUAL, Choice
+from wdsvid.media.write.transcode import Transcode
 
 
 @dataclass(frozen=True)

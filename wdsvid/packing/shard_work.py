@@ -10,15 +10,15 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from wdsvid.packing.executors import Death, Pool
+from wdsvid.packing.executors import Death, ProcessPool
 from wdsvid.packing.output import Output, shard_name
 from wdsvid.packing.ownership import staged
 from wdsvid.packing.plan import Job, Plan
 from wdsvid.packing.prepare import Outcome, fingerprint, prepare, refusal_of
 from wdsvid.packing.settings import Settings
 from wdsvid.packing.state import Outline, Receipt
-from wdsvid.shards.index import index_location
-from wdsvid.shards.writer import Entry, write_shard
+from wdsvid.shards.format.index import index_location
+from wdsvid.shards.format.writer import Entry, write_shard
 from wdsvid.sources.record import Refusal
 
 Outcomes = Iterable[tuple[Job, Outcome]]
@@ -35,7 +35,7 @@ class ShardMaker:
     on_refusal: Callable[[Refusal], None]
     on_progress: Callable[[int], None]
 
-    def prepared(self, pool: Pool, jobs: Iterable[Job]) -> Iterator[tuple[Job, Outcome]]:
+    def prepared(self, pool: ProcessPool, jobs: Iterable[Job]) -> Iterator[tuple[Job, Outcome]]:
         for job, outcome in pool.map(partial(prepare, self.settings, self.scratch), jobs):
             if isinstance(outcome, Death):
                 ((_, stamp),) = pool.map(partial(fingerprint, self.settings), [job])
@@ -43,7 +43,7 @@ class ShardMaker:
                 outcome = Outcome([*refusals], b"" if isinstance(stamp, Death) else stamp)
             yield job, outcome
 
-    def make_all(self, plan: Plan, numbers: list[int], pool: Pool) -> Iterator[Receipt]:
+    def make_all(self, plan: Plan, numbers: list[int], pool: ProcessPool) -> Iterator[Receipt]:
         outcomes = self.prepared(pool, (job for number in numbers for job in plan.jobs(number)))
         return (self.make(number, islice(outcomes, plan.job_count(number))) for number in numbers)
 
@@ -89,7 +89,7 @@ class ShardMaker:
         receipt.fingerprint = digest.hexdigest()
 
 
-def fingerprints(plan: Plan, numbers: list[int], pool: Pool) -> Iterator[str]:
+def fingerprints(plan: Plan, numbers: list[int], pool: ProcessPool) -> Iterator[str]:
     """What the receipts of these shards say, if nothing has changed since they were made."""
     jobs = (job for number in numbers for job in plan.jobs(number))
     results = pool.map(partial(fingerprint, plan.settings), jobs)

@@ -10,7 +10,7 @@ from wdsvid.errors import Error
 from wdsvid.packing.output import STATE_FOLDER, Output, shard_name
 from wdsvid.packing.ownership import is_present
 from wdsvid.packing.plan import Plan
-from wdsvid.shards.manifest import Shard
+from wdsvid.shards.format.manifest import Shard
 from wdsvid.sources.record import Refusal
 from wdsvid.sources.tally import Tally
 

@@ -11,28 +11,28 @@ import numpy as np
 
 from wdsvid.annotations.tracks import every_part, stored_masks
 from wdsvid.errors import Error, MissingFileError, UnavailableError, about, counted
-from wdsvid.media.audio import read_audio
-from wdsvid.media.decode import decode_frames
-from wdsvid.media.video import parts_of
-from wdsvid.packing.executors import Death, Pool
+from wdsvid.media.read.audio import read_audio
+from wdsvid.media.read.decode import decode_frames
+from wdsvid.packing.executors import Death, ProcessPool
 from wdsvid.packing.finish import publish_manifest, tidy
 from wdsvid.packing.locks import Locks
 from wdsvid.packing.output import Output, explaining_failures
 from wdsvid.packing.ownership import listed_shards
 from wdsvid.packing.state import OUTLINE_NAME
 from wdsvid.packing.terminal import progress_bar
-from wdsvid.shards.blocks import RESTORE
 from wdsvid.shards.catalog import Catalog
-from wdsvid.shards.facts import NUMBER_COLUMNS, TEXT_COLUMNS, facts_of
-from wdsvid.shards.index import PAGE_ROWS, Index, index_location
-from wdsvid.shards.manifest import MANIFEST_NAME, Shard, check_shard_name
-from wdsvid.shards.sample import MEMBERS, Sample, check_members, read_sample, sample_name
-from wdsvid.shards.tar_members import Places, members_at, tar_samples
-from wdsvid.shards.writer import indexed
+from wdsvid.shards.format.blocks import RESTORE
+from wdsvid.shards.format.facts import NUMBER_COLUMNS, TEXT_COLUMNS, facts_of
+from wdsvid.shards.format.index import PAGE_ROWS, Index, index_location
+from wdsvid.shards.format.manifest import MANIFEST_NAME, Shard, check_shard_name
+from wdsvid.shards.format.sample import MEMBERS, Sample, check_members, read_sample, sample_name
+from wdsvid.shards.format.tar_members import Places, members_at, tar_samples
+from wdsvid.shards.format.writer import indexed
 from wdsvid.storage.faults import given_up
 from wdsvid.storage.paths import stamp_of
 from wdsvid.storage.ranges import Bytes, File, FileBytes, chunks
 from wdsvid.storage.store import Store
+from wdsvid.view.video import parts_of
 
 _PATIENCE_SECONDS = 600
 _REINDEX = "Make it again with `wdsvid index`."
@@ -56,7 +56,7 @@ def verify(location: str, deep: bool, workers: int) -> Verdict:
     shards = (catalog := Catalog([location], Store())).shards
     verdict = Verdict(len(shards), sum(shard.count for shard in shards))
     with (
-        Pool(max(1, min(workers, len(shards))), _PATIENCE_SECONDS) as pool,
+        ProcessPool(max(1, min(workers, len(shards))), _PATIENCE_SECONDS) as pool,
         progress_bar("Verifying", len(shards), False) as advance,
     ):
         for shard, problems in pool.map(partial(_problems, deep), shards):
@@ -199,7 +199,7 @@ def reindex(location: str, workers: int) -> list[Shard]:
         with about(output.location):
             check_shard_name(name)
     with (
-        Pool(min(workers, len(names)), _PATIENCE_SECONDS) as pool,
+        ProcessPool(min(workers, len(names)), _PATIENCE_SECONDS) as pool,
         progress_bar("Indexing", len(names), False) as advance,
     ):
         results = []

@@ -5,8 +5,8 @@ from typing import Literal
 import torch
 
 from wdsvid import stages
+from wdsvid.loading.steering import steered
 from wdsvid.stages.base import Transform
-from wdsvid.stages.workable import steered
 
 _SHORTEST_VIDEO = 49
 _FACE_SIZE = 480

@@ -15,10 +15,10 @@ import numpy as np
 from braceexpand import braceexpand
 
 from wdsvid.errors import Error, UnavailableError, UsageError, about
-from wdsvid.shards.blocks import FIRST_READ
-from wdsvid.shards.index import PAGE_ROWS, Index, Locator, Page
-from wdsvid.shards.manifest import MANIFEST_NAME, Shard, read_manifest
-from wdsvid.shards.sample import (
+from wdsvid.shards.format.blocks import FIRST_READ
+from wdsvid.shards.format.index import PAGE_ROWS, Index, Locator, Page
+from wdsvid.shards.format.manifest import MANIFEST_NAME, Shard, read_manifest
+from wdsvid.shards.format.sample import (
     NOT_AS_INDEXED,
     Sample,
     input_of,
@@ -27,7 +27,7 @@ from wdsvid.shards.sample import (
     sample_name,
     span_of,
 )
-from wdsvid.shards.tar_members import Places, members_at
+from wdsvid.shards.format.tar_members import Places, members_at
 from wdsvid.storage.locations import absolute, is_chained, is_http, is_url, split
 from wdsvid.storage.ranges import File
 from wdsvid.storage.store import Store

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wdsvid.errors import UsageError
-from wdsvid.shards.facts import FACTS, Columns, people_with
+from wdsvid.shards.format.facts import FACTS, Columns, people_with
 
 _ORDERINGS = {ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge}
 _ARITHMETIC = {

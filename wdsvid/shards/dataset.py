@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 
 import numpy as np
 
+from wdsvid.display import Displayable
 from wdsvid.errors import (
     Error,
     UsageError,
@@ -22,28 +23,23 @@ from wdsvid.errors import (
     check_probability,
     counted,
 )
-from wdsvid.shards.blocks import parsing
 from wdsvid.shards.catalog import Catalog
 from wdsvid.shards.conditions import Condition
-from wdsvid.shards.facts import FACTS, TEXT_COLUMNS, people_with
-from wdsvid.shards.index import Index
-from wdsvid.shards.sample import Sample, make_key
+from wdsvid.shards.format.blocks import parsing
+from wdsvid.shards.format.facts import FACTS, TEXT_COLUMNS, people_with
+from wdsvid.shards.format.index import Index
+from wdsvid.shards.format.sample import Sample, make_key
 from wdsvid.shards.subset import Mask, Subset
 from wdsvid.storage.cache import DiskCache
 from wdsvid.storage.locations import Location, Locations, as_locations, parse_size
 from wdsvid.storage.store import Store
 
 
-class _Displayable(dict[str, Any]):
+class _DisplayedSample(Displayable, dict[str, Any]):
     """A sample that a notebook plays."""
 
-    def _repr_html_(self) -> str:
-        from wdsvid.explore.views import show
 
-        return show(self)._repr_html_()
-
-
-class Dataset:
+class Dataset(Displayable):
     """Packed samples, by position, key or source path.
 
     `location` is a folder or URL that `pack` wrote, a shard in one, a brace pattern of either, or
@@ -176,7 +172,7 @@ class Dataset:
             return self._only(kept)
         catalog = self._subset.catalog
         number, row = self._subset.locate(self._position_of(key_or_position))
-        return _Displayable(catalog.read(number, row, catalog.open(number)))
+        return _DisplayedSample(catalog.read(number, row, catalog.open(number)))
 
     def __iter__(self) -> Iterator[Sample]:
         return (self[position] for position in range(len(self)))
@@ -187,11 +183,6 @@ class Dataset:
     def __repr__(self) -> str:
         samples, shards = counted(len(self), "sample"), counted(len(self._subset.counts), "shard")
         return f"<Dataset {self._name}: {samples} in {shards}>"
-
-    def _repr_html_(self) -> str:
-        from wdsvid.explore.views import dataset_html
-
-        return dataset_html(self)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_positions": None}

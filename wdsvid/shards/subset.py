@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wdsvid.errors import about
-from wdsvid.shards.blocks import parsing
 from wdsvid.shards.catalog import Catalog
-from wdsvid.shards.index import Index
+from wdsvid.shards.format.blocks import parsing
+from wdsvid.shards.format.index import Index
 
 Mask = NDArray[np.bool_]
 

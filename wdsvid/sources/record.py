@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from wdsvid.annotations.drafts import Draft
 from wdsvid.redaction import redacted
-from wdsvid.shards.sample import Label, Span
+from wdsvid.shards.format.sample import Label, Span
 from wdsvid.sources.inventory import Inventory
 from wdsvid.sources.names import name_below
 from wdsvid.sources.origins import Images, MediaBytes, MediaFile, Origin, PackedSample

@@ -11,14 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wdsvid.errors import UsageError, about, check_choice, check_integer
-from wdsvid.media.audio import prefetch_audio, read_stretches
+from wdsvid.media.read.audio import prefetch_audio, read_stretches
 from wdsvid.media.streams import AudioStream
-from wdsvid.media.video import Video, parts_of, sound_ranges
-from wdsvid.shards.sample import Sample
+from wdsvid.samples.batches import CLIP_RATE, CLIPS, SOUND_AROUND, as_tensor
+from wdsvid.shards.format.sample import Sample
 from wdsvid.stages.base import Stage
-from wdsvid.stages.batches import CLIP_RATE, CLIPS, SOUND_AROUND, as_tensor
 from wdsvid.stages.clips import clips_of
 from wdsvid.stages.drawing import Companion, Drawing
+from wdsvid.view.video import Video, parts_of, sound_ranges
 
 Range = tuple[int, int]
 

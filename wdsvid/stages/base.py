@@ -4,9 +4,9 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import ClassVar, Literal
 
 from wdsvid.errors import UsageError, about
-from wdsvid.media.video import Video, parts_of
-from wdsvid.shards.sample import Sample, sample_name
-from wdsvid.stages.batches import collate, is_batch, split
+from wdsvid.samples.batches import collate, is_batch, split
+from wdsvid.shards.format.sample import Sample, sample_name
+from wdsvid.view.video import Video, parts_of
 
 Transform = Callable[[Sample], Sample]
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from wdsvid.errors import check_probability
-from wdsvid.shards.sample import Sample
+from wdsvid.samples.randomness import rng
+from wdsvid.shards.format.sample import Sample
 from wdsvid.stages.base import Stage
-from wdsvid.stages.randomness import rng
 
 
 @dataclass(frozen=True)

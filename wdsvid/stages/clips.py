@@ -1,9 +1,9 @@
 """Several clips in one sample. Stages treat them as one long clip, which is stacked at the end."""
 
 from wdsvid.errors import UsageError
-from wdsvid.media.video import Video
-from wdsvid.shards.sample import Sample
-from wdsvid.stages.batches import CLIPS, REFERENCES_PICKED
+from wdsvid.samples.batches import CLIPS, REFERENCES_PICKED
+from wdsvid.shards.format.sample import Sample
+from wdsvid.view.video import Video
 
 _BY_FRAME = ("video", "frame_indices", "boxes", "masks", "flow", "rgbdiff", "patched")
 # Once a sample has one of these keys, its frames cannot be chosen again.

@@ -11,18 +11,18 @@ from wdsvid.annotations.mask_drawing import draw_masks
 from wdsvid.annotations.tracks import Part, stored_masks
 from wdsvid.errors import Error, UsageError, check_choice, check_integer, require
 from wdsvid.media.buffers import allocate
-from wdsvid.media.decode import decode_frames, prefetch_frames
-from wdsvid.media.decord_frames import decord_frames
-from wdsvid.media.geometry import Geometry
-from wdsvid.media.placement import place
-from wdsvid.media.video import Video, parts_of
-from wdsvid.shards.sample import Sample
+from wdsvid.media.read.decode import decode_frames, prefetch_frames
+from wdsvid.media.read.decord_frames import decord_frames
+from wdsvid.samples.batches import CLIP_RATE, PARTS, PIXEL_ASPECT, REFERENCES_PICKED, as_tensor
+from wdsvid.shards.format.sample import Sample
 from wdsvid.stages.base import Stage
-from wdsvid.stages.batches import CLIP_RATE, PARTS, PIXEL_ASPECT, REFERENCES_PICKED, as_tensor
 from wdsvid.stages.clips import clips_of, stack_clips
 from wdsvid.stages.drawing import Companion, Drawing, canvas_of
 from wdsvid.stages.faces import Crops
 from wdsvid.stages.people import followed_parts
+from wdsvid.view.geometry import Geometry
+from wdsvid.view.placement import axis_of, place
+from wdsvid.view.video import Video, parts_of
 
 _CONSUMED = ("tracks", "track", PARTS, REFERENCES_PICKED, CLIP_RATE)
 
@@ -93,7 +93,7 @@ class Decode(Stage):
         sample["frame_indices"] = frames = video.frame_indices
         if "track" in sample:
             part, (x, y) = self._part(sample), place(geometry, media.video.picture, len(video))
-            applied = Geometry(x.axis, y.axis, video.pixel_aspect)
+            applied = Geometry(axis_of(x), axis_of(y), video.pixel_aspect)
             sample["person_id"] = sample["track"].id
             sample["boxes"] = applied.map_boxes(part.boxes(frames)).astype(np.float32)
             if self.masks:

@@ -7,10 +7,10 @@ import torch
 from torch.nn.functional import interpolate
 
 from wdsvid.errors import UsageError
-from wdsvid.media.geometry import Axis, Geometry
-from wdsvid.shards.sample import Sample
-from wdsvid.stages.batches import PIXEL_ASPECT
+from wdsvid.samples.batches import PIXEL_ASPECT
+from wdsvid.shards.format.sample import Sample
 from wdsvid.stages.motion import AT_REST
+from wdsvid.view.geometry import Axis, Geometry
 
 
 def geometry_of(sample: Sample) -> Geometry:

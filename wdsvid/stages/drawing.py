@@ -6,13 +6,14 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from wdsvid.media.decode import Decoder
-from wdsvid.media.filters import Interpolation, Layout
-from wdsvid.media.geometry import Geometry
-from wdsvid.media.render import Canvas, render
+from wdsvid.media.read.decode import Decoder
+from wdsvid.media.read.filters import Interpolation, Layout
+from wdsvid.media.read.render import Canvas, render
 from wdsvid.media.streams import VideoStream
-from wdsvid.media.video import Video, parts_of
-from wdsvid.shards.sample import Sample
+from wdsvid.shards.format.sample import Sample
+from wdsvid.view.geometry import Geometry
+from wdsvid.view.placement import place
+from wdsvid.view.video import Video, parts_of
 
 Pixels = NDArray[np.uint8]
 
@@ -38,7 +39,7 @@ def canvas_of(view: Video, layout: Layout, interpolation: Interpolation = "bilin
     return Canvas(
         media.rgb.picture,
         indices,
-        geometry,
+        place(geometry, media.rgb.picture, len(indices)),
         layout=layout,
         interpolation=interpolation,
         tone_map=media.tone_map,

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wdsvid.errors import Error, UsageError, check_integer, check_pair
-from wdsvid.media.video import Video, parts_of, view_of
-from wdsvid.shards.sample import Sample
+from wdsvid.samples.batches import REFERENCES_PICKED
+from wdsvid.samples.randomness import rng
+from wdsvid.shards.format.sample import Sample
 from wdsvid.stages.base import Stage
-from wdsvid.stages.batches import REFERENCES_PICKED
 from wdsvid.stages.people import SKIP_REMEDY, followed_parts, head_parts
-from wdsvid.stages.randomness import rng
+from wdsvid.view.video import Video, parts_of, view_of
 
 Indices = NDArray[np.int64]
 Rectangle = tuple[int, int, int, int]

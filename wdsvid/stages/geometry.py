@@ -18,14 +18,14 @@ from wdsvid.errors import (
     check_pair,
     check_probability,
 )
-from wdsvid.media.geometry import Geometry, has_area
-from wdsvid.media.video import Video, parts_of, view_of
-from wdsvid.shards.sample import Sample
+from wdsvid.samples.randomness import rng
+from wdsvid.shards.format.sample import Sample
 from wdsvid.stages.base import Stage, describe
 from wdsvid.stages.clips import join_clips, stack_clips
 from wdsvid.stages.decoded_geometry import apply_geometry, geometry_of
-from wdsvid.stages.randomness import rng
 from wdsvid.stages.subject import follow, loses, subject_boxes
+from wdsvid.view.geometry import Geometry, has_area
+from wdsvid.view.video import Video, parts_of, view_of
 
 Crop = Literal["center", "random", "subject"]
 

@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wdsvid.errors import Error, UsageError, check_choice, check_integer
-from wdsvid.media.video import Video, parts_of
-from wdsvid.shards.sample import Sample
+from wdsvid.samples.batches import CLIPS
+from wdsvid.samples.randomness import rng
+from wdsvid.shards.format.sample import Sample
 from wdsvid.stages.base import Stage
-from wdsvid.stages.batches import CLIPS
 from wdsvid.stages.clips import AFTER_SAMPLING
 from wdsvid.stages.numbering import Numbering
 from wdsvid.stages.people import SKIP_REMEDY
-from wdsvid.stages.randomness import rng
+from wdsvid.view.video import Video, parts_of
 
 Indices = NDArray[np.int64]
 

@@ -5,9 +5,9 @@ from dataclasses import KW_ONLY, dataclass
 import numpy as np
 
 from wdsvid.errors import Error, UsageError, check_integer
-from wdsvid.shards.sample import Sample
+from wdsvid.samples.batches import as_tensor
+from wdsvid.shards.format.sample import Sample
 from wdsvid.stages.base import Stage
-from wdsvid.stages.batches import as_tensor
 
 
 @dataclass(frozen=True)

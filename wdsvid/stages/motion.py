@@ -8,15 +8,16 @@ from numpy.typing import NDArray
 
 from wdsvid.errors import Error, check_integer
 from wdsvid.media.buffers import allocate
-from wdsvid.media.geometry import Geometry
-from wdsvid.media.render import Canvas
+from wdsvid.media.read.render import Canvas
 from wdsvid.media.streams import VideoStream
-from wdsvid.media.video import parts_of
-from wdsvid.shards.sample import Sample
+from wdsvid.shards.format.sample import Sample
 from wdsvid.stages.base import Stage
 from wdsvid.stages.drawing import Companion, Drawing
 from wdsvid.stages.numbering import Numbering
 from wdsvid.stages.people import SKIP_REMEDY
+from wdsvid.view.geometry import Geometry
+from wdsvid.view.placement import place
+from wdsvid.view.video import parts_of
 
 Frames = list[tuple[VideoStream, NDArray[np.int64], Geometry]]
 
@@ -85,7 +86,9 @@ class AddFlow(_Motion):
         video = sample["video"]
         out = allocate((len(video), self.consecutive, 2, video.height, video.width), zeroed=False)
         for axis, (stream, wanted, geometry) in enumerate(self._frames(sample)):
-            canvas = Canvas(stream.picture, wanted, geometry, layout="grey")
+            canvas = Canvas(
+                stream.picture, wanted, place(geometry, stream.picture, len(wanted)), layout="grey"
+            )
             plane = out.reshape(-1, *out.shape[2:])[:, axis : axis + 1]
             if canvas.is_padded:
                 plane.fill(AT_REST["flow"])
@@ -123,7 +126,9 @@ class AddRgbDiff(_Motion):
 
     def _plan(self, sample: Sample, drawing: Drawing) -> Callable[[], Sample]:
         ((stream, wanted, geometry),) = self._frames(sample)
-        canvas = Canvas(stream.picture, wanted, geometry, layout="planar")
+        canvas = Canvas(
+            stream.picture, wanted, place(geometry, stream.picture, len(wanted)), layout="planar"
+        )
         pixels = allocate((len(wanted), *canvas.frame_shape), zeroed=canvas.is_padded)
         drawing.add(stream, canvas, pixels)
         currents = self._currents(sample)

@@ -4,13 +4,13 @@ import logging
 from dataclasses import dataclass
 
 from wdsvid.errors import UsageError
-from wdsvid.media.video import Video
-from wdsvid.shards.sample import Sample, read_sample, sample_name
+from wdsvid.samples.randomness import SEED, derive_seed, fresh_seed
+from wdsvid.shards.format.sample import Sample, read_sample, sample_name
 from wdsvid.sources.layouts.packed import is_packed
 from wdsvid.sources.layouts.tars import read_foreign_sample
 from wdsvid.stages.base import Stage
-from wdsvid.stages.randomness import SEED, derive_seed, fresh_seed
 from wdsvid.storage.ranges import Bytes, MemoryBytes
+from wdsvid.view.video import Video
 
 _log = logging.getLogger("wdsvid")
 

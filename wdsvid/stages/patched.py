@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from wdsvid.errors import Error
-from wdsvid.media.patching import check_tolerance, is_tolerated
-from wdsvid.media.video import parts_of
-from wdsvid.shards.sample import Sample
+from wdsvid.media.ingest.patching import check_tolerance, is_tolerated
+from wdsvid.shards.format.sample import Sample
 from wdsvid.stages.base import Stage
 from wdsvid.stages.drawing import Companion, Drawing
+from wdsvid.view.video import parts_of
 
 
 @dataclass(frozen=True)

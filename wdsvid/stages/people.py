@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from wdsvid.annotations.tracks import Part, Presence, Track
 from wdsvid.errors import Error
-from wdsvid.shards.sample import Sample
+from wdsvid.samples.batches import PARTS, REFERENCES_PICKED
+from wdsvid.samples.randomness import rng
+from wdsvid.shards.format.sample import Sample
 from wdsvid.stages.base import Stage
-from wdsvid.stages.batches import PARTS, REFERENCES_PICKED
-from wdsvid.stages.randomness import rng
 
 SKIP_REMEDY = (
     "A Loader leaves such videos out; under stock webdataset, pass "

@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 from wdsvid.annotations.coverage import Runs, frame_count, longest_segment, nth_frame
 from wdsvid.annotations.tracks import consecutive_runs
 from wdsvid.errors import Error, UsageError, check_choice, check_integer, check_pair
-from wdsvid.media.video import Video
-from wdsvid.shards.sample import Sample
+from wdsvid.samples.batches import CLIP_RATE, CLIPS
+from wdsvid.samples.randomness import rng
+from wdsvid.shards.format.sample import Sample
 from wdsvid.stages.base import Stage
-from wdsvid.stages.batches import CLIP_RATE, CLIPS
 from wdsvid.stages.clips import AFTER_SAMPLING
 from wdsvid.stages.people import SKIP_REMEDY, followed_parts, valid_in_any
-from wdsvid.stages.randomness import rng
+from wdsvid.view.video import Video
 
 Indices = NDArray[np.int64]
 Times = NDArray[np.float64]

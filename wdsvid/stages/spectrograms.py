@@ -11,10 +11,10 @@ import torch
 from numpy.typing import NDArray
 
 from wdsvid.errors import UsageError, check_integer, require
-from wdsvid.shards.sample import Sample
+from wdsvid.samples.batches import CLIPS, SOUND_AROUND
+from wdsvid.shards.format.sample import Sample
 from wdsvid.stages.audio import MARGIN
 from wdsvid.stages.base import Stage
-from wdsvid.stages.batches import CLIPS, SOUND_AROUND
 from wdsvid.stages.tensors import each_tensor
 
 

@@ -4,10 +4,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wdsvid.annotations.tracks import stored_masks
-from wdsvid.media.geometry import Floats, Geometry, has_area
-from wdsvid.media.video import Video
-from wdsvid.shards.sample import Sample
+from wdsvid.shards.format.sample import Sample
 from wdsvid.stages.people import head_parts
+from wdsvid.view.geometry import Floats, Geometry, has_area
+from wdsvid.view.video import Video
 
 _SMOOTHING_FRAMES = 4  # On each side.
 

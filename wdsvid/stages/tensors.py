@@ -10,9 +10,9 @@ import numpy as np
 import torch
 
 from wdsvid.errors import UsageError
-from wdsvid.shards.sample import Sample
+from wdsvid.samples.batches import CLIPS, empty_tensor, is_batch, is_plain
+from wdsvid.shards.format.sample import Sample
 from wdsvid.stages.base import Stage
-from wdsvid.stages.batches import CLIPS, empty_tensor, is_batch, is_plain
 
 _PIECE = 1 << 18
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from wdsvid.media.webp import is_animated
+from wdsvid.media.ingest.webp import is_animated
 from wdsvid.sources.classes import label_by_class
 from wdsvid.sources.frame_folders import FrameFolder
 from wdsvid.sources.names import is_video_name, name_below

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import cast
 
 from wdsvid.errors import Error
-from wdsvid.shards.sample import Label, Span
+from wdsvid.shards.format.sample import Label, Span
 from wdsvid.sources.frame_folders import FrameFolder
 from wdsvid.sources.layouts import lmdb
 from wdsvid.sources.names import (

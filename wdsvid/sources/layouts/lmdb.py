@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from wdsvid.errors import Error, UsageError, about, require
-from wdsvid.shards.sample import Label
+from wdsvid.shards.format.sample import Label
 from wdsvid.sources.origins import GLIMPSE, Sequences
 from wdsvid.sources.parsing.text import TextReader
 from wdsvid.sources.parsing.values import as_label

@@ -79,11 +79,11 @@ def find(source: Source) -> Found:
     source.inventory.reserved.update(map(str, files))
     found = Found(path_of(source.options.root) if source.options.root else source.root)
     found.reading = "a manifest (--layout manifest)"
-    found.records = chain.from_iterable(_Reader(file, found, source) for file in files)
+    found.records = chain.from_iterable(_Rows(file, found, source) for file in files)
     return found
 
 
-class _Reader:
+class _Rows:
     def __init__(self, file: Path, found: Found, source: Source) -> None:
         assert found.root
         self._file, self._found, self._options = file, found, (options := source.options)

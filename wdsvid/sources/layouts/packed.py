@@ -9,8 +9,8 @@ import numpy as np
 from wdsvid.annotations.drafts import Draft, ReadyMasks
 from wdsvid.annotations.tracks import every_part, stored_masks
 from wdsvid.errors import about
-from wdsvid.shards.sample import Sample, check_members, input_of, read_sample
-from wdsvid.shards.tar_members import Places, members_at
+from wdsvid.shards.format.sample import Sample, check_members, input_of, read_sample
+from wdsvid.shards.format.tar_members import Places, members_at
 from wdsvid.sources.origins import PackedSample
 from wdsvid.sources.parsing.text import TextReader
 from wdsvid.sources.parsing.values import as_span

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from wdsvid.errors import Error, UnavailableError, about
-from wdsvid.shards.sample import Span
+from wdsvid.shards.format.sample import Span
 from wdsvid.sources.companions import by_key, companions_of
 from wdsvid.sources.layouts.folder import videos_in
 from wdsvid.sources.names import is_video_name, name_below

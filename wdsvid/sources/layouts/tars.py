@@ -10,13 +10,12 @@ from pathlib import Path
 
 from wdsvid.annotations.tracks import Tracks
 from wdsvid.errors import Error, about
-from wdsvid.media.ingest import ingest, ingest_sound
-from wdsvid.media.video import view_of
+from wdsvid.media.ingest.files import ingest, ingest_sound
 from wdsvid.redaction import redacted
-from wdsvid.shards.index import index_location
-from wdsvid.shards.manifest import CARD_NAME, MANIFEST_NAME
-from wdsvid.shards.sample import Sample, sample_name
-from wdsvid.shards.tar_members import Places, members_at, tar_samples
+from wdsvid.shards.format.index import index_location
+from wdsvid.shards.format.manifest import CARD_NAME, MANIFEST_NAME
+from wdsvid.shards.format.sample import Sample, sample_name
+from wdsvid.shards.format.tar_members import Places, members_at, tar_samples
 from wdsvid.sources.companions import by_key, companions_of
 from wdsvid.sources.inventory import unused
 from wdsvid.sources.layouts.packed import is_packed, packed_record
@@ -30,6 +29,7 @@ from wdsvid.storage.inputs import INPUTS
 from wdsvid.storage.paths import input_bytes, path_of, reading
 from wdsvid.storage.ranges import Bytes, File, MemoryBytes, all_of, as_file
 from wdsvid.storage.spool import Spool
+from wdsvid.view.video import view_of
 
 Roles = dict[str, str]  # The suffix of a video's member, and of its companions.
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from wdsvid.errors import Error, UsageError, check_choice
-from wdsvid.shards.sample import Span
+from wdsvid.shards.format.sample import Span
 from wdsvid.sources.names import is_video_name
 from wdsvid.sources.parsing.sidecar import are_tracks, drafts_of
 from wdsvid.sources.parsing.tables import Header

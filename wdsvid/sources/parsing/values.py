@@ -15,7 +15,7 @@ from uuid import UUID
 from wdsvid.annotations.drafts import Detection
 from wdsvid.errors import Error
 from wdsvid.redaction import redacted
-from wdsvid.shards.sample import OPEN_END, Label, Span
+from wdsvid.shards.format.sample import OPEN_END, Label, Span
 
 DEEPEST_NESTING = 100
 LONGEST_CAPTION = 1_000_000

@@ -1,0 +1,1 @@
+"""Which sample comes at each position."""

@@ -1,0 +1,50 @@
+"""Buckets: clips of one shape, batched together."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wdsvid.errors import check_integer
+from wdsvid.shards.format.facts import Columns
+
+_SAME_ASPECT = 0.08  # As a logarithm. It makes one shape of 832x480 and 1280x720, but not of 3:2.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bucket:
+    """A clip's shape, and how many such clips all the ranks together take in a step."""
+
+    height: int
+    width: int
+    frames: int
+    global_batch_size: int
+
+    def __post_init__(self) -> None:
+        for name, value in asdict(self).items():
+            check_integer(name, value)
+            object.__setattr__(self, name, int(value))
+
+
+def best_buckets(
+    buckets: Sequence[Bucket], columns: Columns, allowed: NDArray[np.bool_]
+) -> NDArray[np.bool_]:
+    """Narrow each sample's `allowed` buckets, a row for each bucket, to the one that suits it best.
+
+    That is the nearest aspect ratio; then the largest size that needs no enlarging, else the
+    smallest; then the most frames; then the first listed.
+    """
+    sizes = np.array([(one.height, one.width, one.frames) for one in buckets], np.float64)
+    heights, widths, frames = sizes.T[:, :, None]
+    height, width = columns("height"), columns("width") * columns("pixel_aspect")
+
+    def lowest(costs: NDArray[np.float64], slack: float = 0) -> NDArray[np.bool_]:
+        costs = np.where(allowed, costs, np.inf)
+        return np.asarray(allowed & (costs <= costs.min(axis=0) + slack))
+
+    allowed = lowest(np.abs(np.log(widths / heights) - np.log(width / height)), _SAME_ASPECT)
+    fits = (heights <= height) & (widths <= np.rint(width))
+    allowed = lowest(np.where(fits, -1, 1) * heights * widths)
+    allowed = lowest(-frames)
+    return lowest(np.arange(len(buckets), dtype=np.float64)[:, None])

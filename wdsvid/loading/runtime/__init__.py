@@ -1,0 +1,1 @@
+"""Running a pipeline in workers, and handing over its batches."""

@@ -1,0 +1,199 @@
+"""A worker's share of one epoch, as a webdataset pipeline: fetch ahead, decode, batch."""
+
+import pickle
+import threading
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain, islice
+from typing import Any, Literal, NamedTuple
+
+import torch
+import webdataset
+
+from wdsvid.errors import Error, UnavailableError, UsageError, about
+from wdsvid.loading.order.schedule import EpochOrder, Schedule, Slot
+from wdsvid.loading.runtime.pipeline import Pipeline, run_stages
+from wdsvid.loading.runtime.stats import Stats
+from wdsvid.media.buffers import BatchMemory, Pool, allocating_from
+from wdsvid.samples.batches import DATASET, PADDING, collate
+from wdsvid.samples.randomness import SEED
+from wdsvid.shards.catalog import Catalog
+from wdsvid.shards.format.sample import Sample
+from wdsvid.stages.base import Stage, describe
+from wdsvid.stages.decode import Decode, prefetch
+from wdsvid.storage.faults import interest
+from wdsvid.storage.ranges import File
+
+_MOST_SPARES = 32  # For one slot. Beyond that, the damage is not the odd sample.
+
+
+@dataclass
+class Report:
+    """What happened on the way to a batch. Errors travel as values, to be raised in their turn."""
+
+    lane: int
+    stats: Stats = field(default_factory=Stats)
+    skipped: list[str] = field(default_factory=list)
+    failure: Error | None = None
+
+
+Delivery = tuple[Sample, Report]
+
+
+class _Task(NamedTuple):
+    slot: Slot
+    batch_size: int
+    turn: threading.Lock  # Users' stages need not be thread-safe: they run one at a time.
+    file: File
+    stats: Stats
+
+
+@dataclass(frozen=True)
+class Epoch:
+    schedule: Schedule
+    pipelines: Sequence[Pipeline]
+    number: int
+    first_step: int
+    prefetch: int
+    skip_errors: bool
+    numbered_by: Literal["dataset", "location"] | None  # What the loader was given a list of.
+    turn: Any = None  # A lock, if several workers share a process.
+
+    def as_webdataset(self, worker: int, workers: int, pool: Pool) -> Any:
+        tasks, batches = partial(self._tasks, worker, workers), partial(self._batches, pool)
+        return webdataset.DataPipeline(tasks, self._fetch_ahead, batches)
+
+    def _tasks(self, mine: int, workers: int) -> Iterator[_Task]:
+        """Workers take steps in turn, which is the order in which they are collected."""
+        order, turn = EpochOrder(self.schedule, self.number), self.turn or threading.Lock()
+        for step in range(self.first_step + mine, self.schedule.steps, workers):
+            slots = order.slots(step)
+            yield from (self._task(slot, len(slots), turn) for slot in slots)
+
+    def _task(self, slot: Slot, batch_size: int, turn: threading.Lock) -> _Task:
+        return _Task(slot, batch_size, turn, self._catalog(slot).open(slot.shard), Stats())
+
+    def _catalog(self, slot: Slot) -> Catalog:
+        return self.schedule.lanes[slot.lane].sources[slot.source].catalog
+
+    def _fetch_ahead(self, tasks: Iterable[_Task]) -> Iterator[tuple[_Task, Future[Sample] | None]]:
+        if not self.prefetch:
+            yield from ((task, None) for task in tasks)
+            return
+        abandoned = threading.Event()
+        pool = ThreadPoolExecutor(
+            self.prefetch, "wdsvid-fetch", setattr, (interest, "lost", abandoned)
+        )
+        ahead: deque[tuple[_Task, Future[Sample]]] = deque()
+        try:
+            for task in tasks:
+                ahead.append((task, pool.submit(self._plan, task)))
+                if len(ahead) > self.prefetch:
+                    yield ahead.popleft()
+            while ahead:
+                yield ahead.popleft()
+        finally:
+            abandoned.set()
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def _plan(self, task: _Task) -> Sample:
+        """Open the sample, choose its clip, and fetch all that decoding it will read."""
+        slot, pipeline = task.slot, self.pipelines[task.slot.lane]
+        catalog = self._catalog(slot)
+        sample = catalog.read(slot.shard, slot.row, task.file)
+        sample |= {"__url__": task.file.location, SEED: slot.seed}
+        if self.numbered_by:
+            is_joined = self.numbered_by == "location"
+            sample[DATASET] = int(catalog.pattern_numbers[slot.shard]) if is_joined else slot.source
+        sample = run_stages(pipeline.planning, sample, task.stats, task.file, task.turn)
+        if pipeline.decoding and isinstance(pipeline.decoding[0], Decode):
+            with about(describe(sample)):
+                prefetch(pipeline.decoding[0], sample)
+        return sample
+
+    def _batches(
+        self, pool: Pool, planned: Iterable[tuple[_Task, Future[Sample] | None]]
+    ) -> Iterator[Delivery]:
+        order, waiting, private = EpochOrder(self.schedule, self.number), iter(planned), Pool()
+        for first in waiting:
+            report, size = Report(first[0].slot.lane), first[0].batch_size
+            members = chain([first], islice(waiting, size - 1))
+            # A user's stage may keep the tensors that it sees, so those must not be the batch's.
+            is_ours = all(isinstance(one, Stage) for one in self.pipelines[report.lane].decoding)
+            memory = BatchMemory(pool, size) if is_ours else private
+            try:
+                yield self._batch(members, memory, pool, order, report), report
+            except Error as error:
+                report.failure = _portable(error)
+                yield {}, report
+                return
+            del memory
+
+    def _batch(
+        self,
+        members: Iterable[tuple[_Task, Future[Sample] | None]],
+        memory: BatchMemory | Pool,
+        pool: Pool,
+        order: EpochOrder,
+        report: Report,
+    ) -> Sample:
+        filled, rows = [], memory if isinstance(memory, BatchMemory) else None
+        for row, (task, future) in enumerate(members):
+            if rows:
+                rows.start_row(row)
+            with allocating_from(memory):
+                filled.append(self._fill(task, future, order, report))
+        with allocating_from(pool):
+            batch = collate([sample for sample, _ in filled], rows)
+        if not self.schedule.drop_last:
+            batch[PADDING] = torch.tensor([is_padding for _, is_padding in filled])
+        return batch
+
+    def _fill(
+        self, task: _Task, future: Future[Sample] | None, order: EpochOrder, report: Report
+    ) -> tuple[Sample, bool]:
+        """Return the slot's sample or a spare, and whether evaluation should ignore it."""
+        slot, spares, is_reread = task.slot, 0, False
+        others = self.schedule.lanes[slot.lane].samples - 1
+        while True:
+            try:
+                return self._finish(task, future, report.stats), task.slot.is_padding
+            except (UsageError, UnavailableError):
+                raise  # Skipping would not help, or would make the order depend on the network.
+            except Error as error:
+                # The cache has just dropped the damage, which the source may no longer have.
+                was_cached = self._catalog(task.slot).may_be_cached
+                if is_reread := was_cached and not is_reread:
+                    following = task.slot
+                elif self.skip_errors and spares < min(_MOST_SPARES, 4 * others):
+                    report.skipped.append(str(error))
+                    following, spares = order.spare(slot, spares), spares + 1
+                elif self.skip_errors:
+                    raise Error(f"{error} No sound spare was found to take its place.") from error
+                else:
+                    raise
+            task, future = self._task(following, task.batch_size, task.turn), None
+
+    def _finish(self, task: _Task, future: Future[Sample] | None, total: Stats) -> Sample:
+        try:
+            began = time.perf_counter()
+            sample = future.result() if future else self._plan(task)
+            task.stats.stalled_seconds = time.perf_counter() - began
+            decoding = self.pipelines[task.slot.lane].decoding
+            return run_stages(decoding, sample, task.stats, task.file, task.turn)
+        finally:
+            total.add(task.stats)
+            total.add_reads(task.file)
+
+
+def _portable(error: Error) -> Error:
+    """A user's subclass may not survive the way to the training process."""
+    try:
+        pickle.loads(pickle.dumps(error))
+    except Exception:
+        return Error(str(error))
+    return error

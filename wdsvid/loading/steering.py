@@ -1,0 +1,225 @@
+"""Drawing only people and clips that the later stages can work with.
+
+A stage draws as it would alone, and draws again among the workable choices if that one is not.
+`Needs.is_met` tells from an index whether there is any, so that a loader can leave the rest out.
+"""
+
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wdsvid.annotations import coverage
+from wdsvid.annotations.coverage import Person, Runs
+from wdsvid.annotations.tracks import Presence
+from wdsvid.errors import Error
+from wdsvid.shards.format.sample import Sample
+from wdsvid.stages.base import Stage, Transform
+from wdsvid.stages.decode import Decode
+from wdsvid.stages.faces import PickReferences, reference_frames
+from wdsvid.stages.groups import SampleGroups, SampleWindow
+from wdsvid.stages.people import PickTrack, locating
+from wdsvid.stages.sampling import Indices, SampleClip
+
+Steered = TypeVar("Steered", bound=Stage)
+
+_EXACT = 1e-6  # Seconds.
+
+
+class Timing(NamedTuple):
+    """No frame strays further than `jitter` from a steady rate. The sample has the real times."""
+
+    frames: int
+    fps: float
+    jitter: float
+    read: Callable[[], Sample]
+
+    def times(self, room: range) -> NDArray[np.float64]:
+        if self.jitter < _EXACT:
+            return np.arange(len(room)) / self.fps
+        return np.asarray(self.read()["video"][room.start : room.stop].times)
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a pipeline asks of its first person and its first clip."""
+
+    track: PickTrack | None = None
+    clip: SampleClip | None = None
+    clip_follows: bool = False  # The person is drawn first.
+    has_references: bool = False
+    references_in_clip: bool = False
+    chooses_freely: bool = False  # Frames are also chosen in a way that cannot be foreseen.
+    part: str | None = None  # That `Decode` takes boxes and masks from.
+
+    @classmethod
+    def of(cls, pipeline: Sequence[Transform]) -> "Needs":
+        found: dict[str, Any] = {}
+        is_free = False
+        for stage in pipeline:
+            if isinstance(stage, PickTrack):
+                if "track" in found:
+                    break
+                found["track"] = stage
+            elif isinstance(stage, SampleClip | SampleGroups | SampleWindow):
+                if isinstance(stage, SampleClip) and "clip_follows" not in found:
+                    found |= {"clip": stage, "clip_follows": "track" in found}
+                else:
+                    found.setdefault("clip_follows", False)
+                    is_free = True
+            elif isinstance(stage, PickReferences):
+                found |= {"has_references": True, "chooses_freely": is_free}
+                found["references_in_clip"] = (
+                    found.get("references_in_clip") or not stage.outside_clip
+                )
+            elif isinstance(stage, Decode):
+                found["part"] = stage.part
+                break
+            elif not isinstance(stage, Stage):
+                is_free = True
+        return cls(**found)
+
+    @property
+    def lack(self) -> str:
+        """What is said of the samples that do not meet them."""
+        wants = {"room for the clip": self.clip, "a reference frame": self.has_references}
+        wanted = " and ".join(
+            text for text, is_wanted in {**wants, f"a {self.part}": self.part}.items() if is_wanted
+        )
+        return f"with no {'person' if self.asks_of_people else 'stretch'} that has {wanted}"
+
+    @cached_property
+    def _is_in_segment(self) -> bool:
+        return bool(self.clip and self.clip_follows and self.clip.within != "anywhere")
+
+    @property
+    def asks_of_people(self) -> bool:
+        clip = self.clip
+        skips = clip and (any(clip.skip_frames) or tuple(clip.keep_fraction) != (0, 1))
+        may_not_fit = self._is_in_segment and clip and (clip.short == "drop" or skips)
+        return bool(self.track and (may_not_fit or self.has_references or self.part))
+
+    @property
+    def asks_of_times(self) -> bool:
+        return bool(self.clip and self.clip.fps and self.clip.short == "drop")
+
+    # From an index.
+
+    def doubts(self, frames: Any, fps: Any, jitter: Any) -> NDArray[np.bool_]:
+        """Which of the samples that meet the stages' conditions need a closer look."""
+        if self.asks_of_people or not (self.clip and self.asks_of_times):
+            return np.full(len(frames), self.asks_of_people)
+        low, high = (np.floor(frames * fraction) for fraction in self.clip.keep_fraction)
+        length = high - low - sum(self.clip.skip_frames)
+        return np.asarray(~_surely_fits(self.clip, length, fps, jitter))
+
+    def is_met(self, people: Sequence[Person], timing: Timing) -> bool:
+        whole = [(0, timing.frames)]
+        if not (self.track and self.asks_of_people):
+            return self._has_clip(whole, whole, timing)
+        for person in people:
+            presence = coverage.presence_of(person)
+            if not self._may_pick(presence) or (self.part and self.part not in person):
+                continue
+            parts = {name: person[name] for name in self.track._names(person, presence)}
+            runs, wanted = whole, whole
+            if self.has_references:
+                boxed = coverage.union(one.boxed for one in locating(parts).values())
+                wanted = reduce(coverage.intersection, (one.valid for one in parts.values()), boxed)
+            if self.clip and self._is_in_segment:
+                valid = coverage.union(one.valid for one in parts.values())
+                runs = coverage.longest_segment(valid, self.clip.max_gap)
+            is_bound = self.references_in_clip and not self.chooses_freely
+            if wanted and self._has_clip(runs, wanted if is_bound else whole, timing):
+                return True
+        return False
+
+    def _may_pick(self, presence: Presence) -> bool:
+        return bool(self.track and presence.has(self.track.parts, self.track.masks))
+
+    def _has_clip(self, runs: Runs, wanted: Runs, timing: Timing) -> bool:
+        """Whether a clip can be drawn from `runs` that has one of the `wanted` frames."""
+        if not (clip := self.clip):
+            return True
+        room = clip._room(runs)
+        if not (wanted := coverage.intersection(wanted, [(room.start, room.stop)])):
+            return False
+        # Most samples are settled by the clip that begins at the first wanted frame.
+        first, is_random = wanted[0][0], clip.start == "random"
+        if is_random and first == room.start and clip.short != "drop":
+            return True
+        if is_random and _surely_fits(clip, room.stop - first, timing.fps, timing.jitter):
+            return True
+        flags = np.zeros(len(room), bool)
+        for start, stop in wanted:
+            flags[start - room.start : stop - room.start] = True
+        return clip._can_draw(
+            len(room), timing.times(room) if clip.fps else None, timing.fps, flags
+        )
+
+    # While drawing.
+
+    @cached_property
+    def steered_clip(self) -> SampleClip | None:
+        steers = self.track and self.references_in_clip
+        return self.clip and _with(self.clip, _references=self._references if steers else None)
+
+    def suits(self, sample: Sample) -> bool:
+        """Rehearse the later draws with the sample's person."""
+        if self.part and self.part not in sample["track"]:
+            return False
+        if self.steered_clip and self.clip_follows:
+            try:
+                sample = self.steered_clip(sample)
+            except Error:
+                return False
+        is_bound = self.references_in_clip and not self.chooses_freely
+        among = sample["video"].frame_indices if is_bound else None
+        return not self.has_references or bool(len(reference_frames(sample, among)))
+
+    def _references(self, sample: Sample, frames: Indices) -> Indices:
+        if self.clip_follows:
+            return reference_frames(sample, frames)
+        assert self.track
+        each = [
+            reference_frames(sample | self.track._following(one), frames)
+            for one in sample["tracks"].values()
+            if self._may_pick(Presence.of(one)) and (not self.part or self.part in one)
+        ]
+        return np.concatenate([frames[:0], *each])
+
+
+def steered(pipeline: Sequence[Transform]) -> list[Transform]:
+    """The same stages, each told what the later ones need."""
+    needs = Needs.of(pipeline)
+
+    def told(stage: Transform) -> Transform:
+        is_first = not any(stage is one for one in seen)
+        seen.append(stage)
+        if isinstance(stage, PickTrack):
+            steers = stage is needs.track and is_first and needs.asks_of_people
+            return _with(stage, _suits=needs.suits if steers else None)
+        if isinstance(stage, SampleClip):
+            is_steered = stage is needs.clip and is_first
+            return (is_steered and needs.steered_clip) or _with(stage, _references=None)
+        if isinstance(stage, PickReferences):
+            return _with(stage, _may_leave_clip=needs.chooses_freely)
+        return stage
+
+    seen: list[Transform] = []
+    return [*map(told, pipeline)]
+
+
+def _with(stage: Steered, **private: object) -> Steered:
+    vars(changed := copy.copy(stage)).update(private)
+    return changed
+
+
+def _surely_fits(clip: SampleClip, length: Any, fps: Any, jitter: Any) -> Any:
+    if clip.fps:
+        return (length - 1) / fps - jitter >= clip._seconds - _EXACT
+    return length >= clip._span

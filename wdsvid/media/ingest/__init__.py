@@ -1,0 +1,1 @@
+"""From any file to an MP4 and its tables."""

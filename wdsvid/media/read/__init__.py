@@ -1,0 +1,1 @@
+"""The training path: from packets to pixels and sound."""

@@ -1,0 +1,148 @@
+"""Decoding chosen frames: packets go from the frame table to a bare decoder, with no seeking."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import chain
+from typing import Any, NamedTuple, cast
+
+import av
+import numpy as np
+from av.codec.context import Flags
+from numpy.typing import NDArray
+
+from wdsvid.errors import Error
+from wdsvid.media.read.packets import prefetch_packets, read_packets
+from wdsvid.media.read.tone_mapping import HDR_TRANSFERS
+from wdsvid.media.streams import DISPOSABLE, Rows, VideoCodec, VideoStream
+
+Decoder = Callable[[VideoStream, NDArray[np.int64]], Iterator[tuple[int, av.VideoFrame]]]
+
+_DECODERS = {"av1": "libdav1d"}  # FFmpeg's own "av1" decoder works only with hardware.
+_TABLE_GAP = 256  # Rows further apart than this are fetched separately.
+_LONGEST_DISPOSABLE_RUN = 16  # Encoders put no more B-frames in a row.
+
+
+def open_decoder(codec: VideoCodec, threads: int = 1, rough: bool = False) -> av.VideoCodecContext:
+    """A `rough` one is faster and finds the same damage, but only IDR pictures are exact."""
+    try:
+        context = av.CodecContext.create(_DECODERS.get(codec.name, codec.name), "r")
+    except ValueError as error:
+        raise Error(f"this build of PyAV cannot decode {codec.name}. Install its wheel.") from error
+    decoder = cast(av.VideoCodecContext, context)
+    decoder.thread_count = threads
+    if threads != 1:
+        decoder.thread_type = "AUTO"
+    if rough:
+        decoder.options["skip_loop_filter"] = "nokey"
+    if codec.crops_left:
+        decoder.flags |= Flags.unaligned
+    decoder.extradata = codec.extradata or None
+    decoder.reorder_depth = codec.reorder_depth
+    # Colour may be tagged only in the container; tags in the bitstream override these.
+    decoder.colorspace, decoder.color_range = codec.color_matrix, codec.color_range
+    decoder.color_primaries, decoder.color_trc = codec.color_primaries, codec.color_transfer
+    return decoder
+
+
+def take(table: Rows, rows: NDArray[np.int64]) -> NDArray[Any]:
+    """Return sorted `rows` of `table`, without fetching the long stretches between them."""
+    groups = np.split(rows, np.flatnonzero(np.diff(rows) > _TABLE_GAP) + 1)
+    return np.concatenate([table[g[0] : g[-1] + 1][g - g[0]] for g in groups])
+
+
+class _Run(NamedTuple):
+    """The packets to give one decoder. The `wanted` ones show the frames at `indices`."""
+
+    numbers: NDArray[np.int64]
+    rows: NDArray[Any]
+    wanted: NDArray[np.int64]
+    indices: NDArray[np.int64]
+
+
+def decode_frames(
+    stream: VideoStream, indices: NDArray[np.int64], threads: int = 1, rough: bool = False
+) -> Iterator[tuple[int, av.VideoFrame]]:
+    """Yield each of the sorted, distinct `indices` with its frame, in that order."""
+    for run in _runs(stream, indices):
+        yield from _decode_run(stream, run, threads, rough)
+
+
+def _first_keyframe(stream: VideoStream) -> av.VideoFrame | None:
+    """What the first frame's entry packet shows, for facts that no table holds."""
+    entry, decoder = int(stream.frames[0:1]["entry"][0]), open_decoder(stream.codec, rough=True)
+    packets = read_packets(stream.data, stream.packets[entry : stream.last_packet_of(entry) + 1])
+    with suppress(av.FFmpegError):
+        for packet in chain(packets, [None]):
+            for frame in decoder.decode(packet):
+                return frame
+    return None
+
+
+class Coding(NamedTuple):
+    is_hdr: bool = False
+    bit_depth: int = 0
+    is_interlaced: bool = False
+
+
+def coding_of(stream: VideoStream) -> Coding:
+    frame = _first_keyframe(stream) or next(decode_frames(stream, np.zeros(1, np.int64)))[1]
+    depth = max(one.bits for one in frame.format.components)
+    return Coding(frame.color_trc in HDR_TRANSFERS, depth, bool(frame.interlaced_frame))
+
+
+def prefetch_frames(stream: VideoStream, indices: NDArray[np.int64]) -> None:
+    """Fetch what `decode_frames` will read."""
+    for run in _runs(stream, indices):
+        prefetch_packets(stream.data, run.rows)
+
+
+def _runs(stream: VideoStream, indices: NDArray[np.int64]) -> Iterator[_Run]:
+    if not len(indices):
+        return
+    frames = take(stream.frames, indices)
+    packets, entries = frames["packet"].astype(np.int64), frames["entry"].astype(np.int64)
+    # Start afresh wherever that saves packets; otherwise keep the decoder running.
+    reached = np.maximum.accumulate(packets) + 1
+    gaps = np.flatnonzero(reached[:-1] < entries[1:])
+    restarts = [
+        n + 1 for n in gaps if not _is_free_to_cross(stream, int(reached[n]), int(entries[n + 1]))
+    ]
+    for run in np.split(np.arange(len(indices)), restarts):
+        first, last = int(entries[run].min()), stream.last_packet_of(int(packets[run].max()))
+        rows, numbers = stream.packets[first : last + 1], np.arange(first, last + 1)
+        needed = rows["flags"] & DISPOSABLE == 0
+        needed[packets[run] - first] = True
+        yield _Run(numbers[needed], rows[needed], packets[run], indices[run])
+
+
+def _is_free_to_cross(stream: VideoStream, start: int, stop: int) -> bool:
+    """Whether a running decoder gets from packet `start` to `stop` with nothing to decode."""
+    if stop - start > _LONGEST_DISPOSABLE_RUN:
+        return False
+    return bool((stream.packets[start:stop]["flags"] & DISPOSABLE).all())
+
+
+def _decode_run(
+    stream: VideoStream, run: _Run, threads: int, rough: bool
+) -> Iterator[tuple[int, av.VideoFrame]]:
+    def frames() -> Iterator[av.VideoFrame]:
+        decoder = open_decoder(stream.codec, threads, rough)
+        packets = read_packets(stream.data, run.rows)
+        for number, packet in zip(map(int, run.numbers), packets, strict=True):
+            packet.pts = number  # It comes back on the frame, and so identifies it.
+            try:
+                yield from decoder.decode(packet)
+            except av.FFmpegError:
+                continue  # Lead-in may be undecodable. A wanted frame's loss is caught below.
+        with suppress(av.FFmpegError):
+            yield from decoder.decode(None)
+
+    decoded = frames()
+    for number, index in zip(map(int, run.wanted), map(int, run.indices), strict=True):
+        frame = next((frame for frame in decoded if frame.pts == number), None)
+        if frame is None or frame.is_corrupt:
+            raise Error(
+                f"frame {index} does not decode as it did when the video was indexed. "
+                "Pack the video again with this version of PyAV."
+            )
+        yield index, frame

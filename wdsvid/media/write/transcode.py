@@ -1,0 +1,142 @@
+"""Re-encoding a video once, as progressive SDR whose clips are cheap to decode."""
+
+import tempfile
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import av
+import numpy as np
+from av.video.reformatter import ColorRange
+from numpy.typing import NDArray
+
+from wdsvid.errors import UsageError, check_integer
+from wdsvid.media.ingest.files import scan
+from wdsvid.media.muxing import TICKS_A_FRAME, average_rate, describe_picture, writing_mp4
+from wdsvid.media.read.decode import Decoder, coding_of, decode_frames
+from wdsvid.media.read.filters import TONE_MAPPING, Graph, kind_of
+from wdsvid.media.read.tone_mapping import HDR_TRANSFERS, tone_table
+from wdsvid.media.streams import BT601, BT709, RGB_MATRIX, UNSPECIFIED, Picture, VideoStream
+from wdsvid.media.timing import Ticks, duration_at
+from wdsvid.media.write.deinterlace import deinterlaced_frames
+from wdsvid.media.write.encode import REPEATABLE_X264
+from wdsvid.media.write.splice import Excerpt
+from wdsvid.storage.ranges import TemporaryBytes
+
+# Fixed B-frames that nothing refers to can be left out when a clip does not want them.
+_GOPS = "scenecut=0:open-gop=0:bframes=7:b-adapt=0:b-pyramid=none:ref=1"
+# One motion vector for each macroblock, found the simplest way, is the least work for a decoder.
+_BLOCKS = "analyse=none:direct=temporal:8x8dct=0"
+
+
+@dataclass(frozen=True)
+class Transcode:
+    short_side: int | None = None
+    fps: Fraction | None = None
+    crf: float = 18
+    gop: int = 24
+
+    def __post_init__(self) -> None:
+        check_integer("gop", self.gop)
+        if self.short_side is not None:
+            check_integer("short_side", self.short_side, 2)
+        if not 1 <= self.crf <= 51:
+            raise UsageError(f"crf is {self.crf!r}; give a number from 1, the finest, to 51.")
+
+    def as_dict(self) -> dict[str, Any]:
+        fps = self.fps and float(self.fps)
+        return {"codec": "h264", **asdict(self), "fps": fps, "crf": float(self.crf)}
+
+
+def transcode(
+    excerpt: Excerpt, settings: Transcode, scratch: Path | None = None
+) -> tuple[VideoStream, NDArray[np.int64], list[str]]:
+    """Return the new stream, which frame of the old one each frame is, and what else was done."""
+    old, coding = excerpt.stream, coding_of(excerpt.stream)
+    changes = ["tone-mapped"] * coding.is_hdr + ["deinterlaced"] * coding.is_interlaced
+    kept, times, time_base = _timing(excerpt, settings.fps)
+    duration = int(times[-1]) * time_base
+    picture = _scaled(old.picture, settings.short_side)
+    frames = _frames(
+        old, kept, picture, deinterlaced_frames if coding.is_interlaced else decode_frames
+    )
+    first = next(frames)
+    options = {
+        "crf": str(settings.crf),
+        "preset": "faster",
+        "tune": "fastdecode",
+        "x264-params": f"keyint={settings.gop}:{_GOPS}:{_BLOCKS}:{REPEATABLE_X264}",
+    }
+    with tempfile.TemporaryFile(dir=scratch) as file:
+        with writing_mp4(file, time_base.denominator) as container:
+            stream = container.add_stream("libx264", options=options)
+            encoder = stream.codec_context
+            encoder.width, encoder.height = picture.width, picture.height
+            encoder.pix_fmt, encoder.time_base, encoder.thread_count = "yuv420p", time_base, 1
+            encoder.framerate = average_rate(len(kept), duration)
+            encoder.colorspace, encoder.color_range = first.colorspace, first.color_range
+            encoder.color_primaries, encoder.color_trc = first.color_primaries, first.color_trc
+            describe_picture(stream, picture)
+            frame: av.VideoFrame | None = first
+            for time in map(int, times):
+                if frame:
+                    frame.pts, frame.time_base = time, time_base
+                    frame.pict_type = av.video.frame.PictureType.NONE
+                for packet in stream.encode(frame):
+                    packet.duration = duration_at(packet.pts or 0, times)
+                    container.mux(packet)
+                frame = next(frames, None)
+        new = scan("", TemporaryBytes(file), picture).video
+    end = new.visible[0] + round(duration / new.time_base)
+    patched = tuple(np.flatnonzero(np.isin(kept, old.patched)).tolist())
+    return replace(new, visible=(new.visible[0], end), patched=patched), kept, changes
+
+
+def _timing(excerpt: Excerpt, fps: Fraction | None) -> tuple[NDArray[np.int64], Ticks, Fraction]:
+    """The frames to keep; their new times, and then the end; and the seconds in a tick."""
+    stream, wanted = excerpt
+    ticks = stream.frames[wanted.start : wanted.stop]["time"]
+    ticks = ticks - ticks[0]
+    if fps is None:
+        end = int(excerpt.duration / stream.time_base)
+        return np.arange(wanted.start, wanted.stop), np.append(ticks, end), stream.time_base
+    count = max(1, round(excerpt.duration * fps))
+    slots = np.arange(count) / float(fps * stream.time_base)
+    slack = 0.499 * np.median(np.diff(ticks)) if len(ticks) > 1 else 0
+    kept = wanted.start + ticks.searchsorted(slots + slack, "right") - 1
+    times = np.arange(count + 1) * fps.denominator * TICKS_A_FRAME
+    return kept, times, Fraction(1, TICKS_A_FRAME * fps.numerator)
+
+
+def _scaled(picture: Picture, short_side: int | None) -> Picture:
+    """Never larger, except to make a side even."""
+    shorter = min(picture.width, picture.height)
+    ratio = min(1, (short_side or shorter) / shorter)
+    width, height = (2 * -(-round(side * ratio) // 2) for side in (picture.width, picture.height))
+    return replace(picture, width=width, height=height, from_images=False)
+
+
+def _frames(
+    stream: VideoStream, kept: NDArray[np.int64], picture: Picture, decode: Decoder
+) -> Iterator[av.VideoFrame]:
+    """Scale in YUV, keeping the first frame's matrix and range. HDR becomes BT.709."""
+    distinct, repeats = np.unique(kept, return_counts=True)
+    graph, kind, colours = None, None, ""
+    for (_, frame), count in zip(decode(stream, distinct), repeats, strict=True):
+        tags, is_hdr = (frame.color_trc, frame.color_primaries), frame.color_trc in HDR_TRANSFERS
+        frame.color_primaries = frame.color_trc = UNSPECIFIED  # swscale rejects some.
+        if graph is None or kind != (kind_of(frame), tags):
+            is_rgb = frame.colorspace == RGB_MATRIX
+            is_full = frame.color_range == ColorRange.JPEG and not (is_rgb or is_hdr)
+            matrix = BT709 if is_hdr else BT601 if is_rgb else frame.colorspace
+            colours = colours or f"out_color_matrix={matrix}:out_range={'pc' if is_full else 'tv'}"
+            scale = f"{picture.width}:{picture.height}:flags=bicubic+accurate_rnd"
+            filters = [("scale", scale), *TONE_MAPPING] if is_hdr else []
+            filters += [("scale", f"{scale}:{colours}"), ("format", "yuv420p")]
+            graph = Graph(frame, filters, tone_table(*tags) if is_hdr else None)
+            kind = kind_of(frame), tags
+        scaled = graph(frame)
+        scaled.color_trc, scaled.color_primaries = (BT709, BT709) if is_hdr else tags
+        yield from [scaled] * count

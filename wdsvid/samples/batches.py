@@ -1,0 +1,129 @@
+"""Joining samples into a batch, and taking one apart again."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+import torch
+
+from wdsvid.errors import UsageError
+from wdsvid.media.buffers import BatchMemory, allocate
+from wdsvid.samples.randomness import DRAWS, SEED
+from wdsvid.shards.format.sample import Sample
+
+PIXEL_ASPECT = "__pixel_aspect__"  # As text, such as "4/3": exact, and any collate takes it.
+PADDING = "__padding__"
+DATASET = "__dataset__"
+CLIPS = "__clips__"
+CLIP_RATE = "__clip_rate__"  # The fps that frames were sampled at, and their numbers.
+SOUND_AROUND = "__sound_around__"
+PARTS = "__parts__"
+REFERENCES_PICKED = "__references__"
+
+# What stages tell each other. A loader's batches do not have these keys.
+BOOKKEEPING: tuple[str, ...] = (
+    SEED,
+    DRAWS,
+    PIXEL_ASPECT,
+    CLIPS,
+    PARTS,
+    REFERENCES_PICKED,
+    "__url__",
+)
+BOOKKEEPING += (CLIP_RATE, SOUND_AROUND)
+
+
+def is_batch(sample: Sample) -> bool:
+    return isinstance(sample.get("__key__"), list)
+
+
+def collate(samples: Sequence[Sample], memory: BatchMemory | None = None) -> Sample:
+    """Stack numbers, and arrays of one shape, also in a dict. Everything else becomes a list."""
+    names = dict.fromkeys(name for sample in samples for name in sample)
+    batch: Sample = {}
+    for name in names:
+        if name in BOOKKEEPING:
+            batch[name] = [sample.get(name, "") for sample in samples]
+            continue
+        if lacking := [sample["__key__"] for sample in samples if name not in sample]:
+            raise UsageError(
+                f"sample {lacking[0]} has no {name!r}, but others in its batch do. Make every "
+                "stage return the same keys for every sample."
+            )
+        batch[name] = _stack([sample[name] for sample in samples], memory)
+    return batch
+
+
+def as_tensor(value: Any) -> Any:
+    """Turn an array of numbers into a tensor, and leave anything else alone."""
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        return torch.from_numpy(np.require(value, requirements=("C", "W")))
+    return value
+
+
+def _stack(values: list[Any], memory: BatchMemory | None) -> Any:
+    if all(isinstance(value, int | float | np.number | np.bool_) for value in values):
+        return _stack_numbers(values)
+    if all(_is_tensors(value) and value.keys() == values[0].keys() for value in values):
+        return {name: _stack([value[name] for value in values], memory) for name in values[0]}
+    values = [as_tensor(value) for value in values]
+    if all(torch.is_tensor(value) and value.shape == values[0].shape for value in values):
+        return _stack_tensors(values, memory)
+    return values
+
+
+def _stack_numbers(values: list[Any]) -> Any:
+    """Whole numbers that no common type holds exactly stay a list."""
+    array = np.array(values)
+    is_exact = array.dtype.kind != "f" or all(
+        int(value) == stored
+        for value, stored in zip(values, array.tolist(), strict=True)
+        if isinstance(value, int | np.integer)
+    )
+    return torch.from_numpy(array) if is_exact and array.dtype.kind != "O" else values
+
+
+def _stack_tensors(values: list[torch.Tensor], memory: BatchMemory | None) -> Any:
+    first = values[0]
+    if not all(is_plain(value) and value.dtype == first.dtype for value in values):
+        stacked = torch.stack(values)
+        is_exact = all(
+            one.dtype == row.dtype or one.is_floating_point() or row.to(one.dtype).equal(one)
+            for one, row in zip(values, stacked, strict=True)
+        )
+        return stacked if is_exact else values
+    shape = len(values), *first.shape
+    if memory and all(value.is_contiguous() for value in values):
+        block = memory.claim([value.data_ptr() for value in values], first.nbytes)
+        if block is not None:
+            return torch.from_numpy(block).view(first.dtype).view(shape)
+    return torch.stack(values, out=empty_tensor(shape, first.dtype))
+
+
+def is_plain(tensor: Any) -> bool:
+    """Whether it is no more than numbers in this machine's memory."""
+    is_dense = type(tensor) is torch.Tensor and tensor.layout == torch.strided
+    return bool(is_dense and tensor.is_cpu and tensor.numel() and not tensor.requires_grad)
+
+
+def empty_tensor(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+    """In recycled memory. The shape must not be empty of elements."""
+    memory = allocate((prod(shape) * dtype.itemsize,), zeroed=False)
+    return torch.from_numpy(memory).view(dtype).view(shape)
+
+
+def _is_tensors(value: Any) -> bool:
+    return type(value) is dict and any(map(torch.is_tensor, value.values()))
+
+
+def split(batch: Sample) -> list[Sample]:
+    count = len(batch["__key__"])
+
+    def item(value: Any, position: int) -> Any:
+        if type(value) is dict:
+            return {name: item(one, position) for name, one in value.items()}
+        is_rows = isinstance(value, list) or (torch.is_tensor(value) and value.ndim > 0)
+        return value[position] if is_rows and len(value) == count else value
+
+    return [{name: item(value, i) for name, value in batch.items()} for i in range(count)]

@@ -1,0 +1,115 @@
+"""What an index records of each sample, so that samples can be chosen without being read."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import astuple
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wdsvid.annotations.coverage import coverage_text
+from wdsvid.annotations.tracks import Presence
+from wdsvid.errors import about
+from wdsvid.media.read.decode import Coding, coding_of
+from wdsvid.media.streams import all_rows
+from wdsvid.shards.format.blocks import BlockReader, parsing
+from wdsvid.shards.format.sample import digest_of, input_of, read_sample
+from wdsvid.storage.ranges import Bytes
+from wdsvid.view.video import parts_of
+
+# The numbers that conditions can name.
+FACTS = {
+    "frames": "<u4",
+    "width": "<u4",
+    "height": "<u4",
+    "pixel_aspect": "<f8",
+    "fps": "<f8",
+    "duration": "<f8",
+    "has_audio": "?",
+    "has_rgb": "?",
+    "has_caption": "?",
+    "flow_frames": "<u4",
+    "listed_frames": "<u4",
+    "patched_frames": "<u4",
+    "keyframe_interval": "<f8",
+    "is_hdr": "?",
+    "bit_depth": "<u1",
+    "is_interlaced": "?",
+    "had_alpha": "?",
+}
+NUMBER_COLUMNS = FACTS | {"time_jitter": "<f8", "is_image": "?", "row": "<u4"}
+TEXT_COLUMNS = ("key", "source", "label", "presence", "transcode", "input_id", "coverage", "fields")
+LONGEST_META_TEXT = 128
+
+Columns = Callable[[str], Any]  # From a column's name to its array or list.
+
+
+def facts_of(shard: str, key: str, members: dict[str, Bytes]) -> dict[str, Any]:
+    """One row of an index. It follows from the members alone."""
+    sample = read_sample(shard, key, members)
+    video = sample["video"]
+    media = parts_of(video)[0]
+    entries = np.unique(all_rows(media.video.frames)["entry"])
+    with about(media.name):
+        tables = BlockReader(members["frames.mp"], "frame table")
+        digest = digest_of(tables, BlockReader(members["tracks.mp"], "tracks member"))
+        input_id = input_of(members)[0]
+        coding = coding_of(media.video) if media.has_rgb else Coding()
+    people = [Presence.of(track) for track in sample["tracks"].values()]
+    return {
+        "key": sample["__key__"],
+        "source": sample["source"],
+        "label": json.dumps(sample["label"]),
+        "presence": json.dumps([[*map(sorted, astuple(one))] for one in people]),
+        "transcode": json.dumps(media.transcode),
+        "frames": len(video),
+        "width": video.width,
+        "height": video.height,
+        "pixel_aspect": float(video.pixel_aspect),
+        "fps": video.fps,
+        "duration": float(media.video.duration),
+        "has_audio": video.has_audio,
+        "has_caption": bool(sample["caption"]),
+        "has_rgb": media.has_rgb,
+        "flow_frames": len(media.flow[0].frames) if media.flow else 0,
+        "listed_frames": media.listed_frames or len(video),
+        "patched_frames": len(media.video.patched),
+        "keyframe_interval": len(video) / len(entries),
+        "input_id": input_id,
+        **coding._asdict(),
+        "had_alpha": media.video.picture.had_alpha,
+        "time_jitter": float(np.ptp(video.times - np.arange(len(video)) / video.fps)),
+        "is_image": media.has_rgb and media.video.picture.from_images and len(video) == 1,
+        "row": 0,
+        "coverage": coverage_text(sample["tracks"]),
+        "fields": json.dumps(sorted(tables.directory["streams"])),
+        "digest": digest,
+        "meta": _indexed_meta(sample["meta"]),
+    }
+
+
+def _indexed_meta(meta: dict[str, Any]) -> dict[str, Any]:
+    """None stands for a value that is too large. One that is missing or NaN is left out."""
+
+    def is_small(value: Any) -> bool:
+        if isinstance(value, str):
+            return len(value) <= LONGEST_META_TEXT
+        return isinstance(value, float) or (isinstance(value, int) and abs(value) < 2**63)
+
+    with parsing("json member"):
+        given = ((name, one) for name, one in meta.items() if one is not None and one == one)
+        return {name: value if is_small(value) else None for name, value in given}
+
+
+def people_with(columns: Columns, parts: Sequence[str], masks: bool = False) -> NDArray[np.int64]:
+    texts = columns("presence")
+    counts = {text: _count(text, tuple(parts), masks) for text in set(texts)}
+    return np.fromiter(map(counts.__getitem__, texts), np.int64, len(texts))
+
+
+@lru_cache(maxsize=4096)
+def _count(presence: str, parts: tuple[str, ...], masks: bool) -> int:
+    people = (Presence(*map(frozenset, person[:3])) for person in json.loads(presence))
+    return sum(person.has(parts, masks) for person in people)

@@ -1,0 +1,106 @@
+"""The manifest, which lists a dataset's shards, and the dataset card."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from wdsvid.errors import Error, MissingFileError, about
+from wdsvid.shards.format.blocks import parsing, within
+from wdsvid.shards.format.index import MOST_SAMPLES
+from wdsvid.shards.format.sample import FORMAT_VERSION, MEMBERS
+from wdsvid.storage.store import Store
+
+MANIFEST_NAME = "wdsvid.json"
+CARD_NAME = "README.md"
+
+CARD = """\
+---
+configs:
+- config_name: default
+  data_files:
+  - split: train
+    path: "*.tar"
+tags:
+- video
+- webdataset
+- wdsvid
+---
+
+# Video dataset
+
+WebDataset shards in the wdsvid format. `wdsvid.json` lists them.
+
+```python
+import wdsvid
+
+dataset = wdsvid.Dataset("path/to/this/folder")
+first_frame = dataset[0]["video"][0]
+```
+"""
+
+
+@dataclass(frozen=True)
+class Shard:
+    location: str
+    count: int
+    size: int
+    sha256: str
+    transcodes: tuple[str, ...] = ()  # As JSON, the settings that its videos were re-encoded with.
+    index_crc: int | None = None  # The first release has none, and no locators in its indexes.
+
+
+def manifest_of(shards: Sequence[Shard]) -> bytes:
+    """Each shard's location must be its name in the dataset's folder."""
+    transcodes = sorted({text for shard in shards for text in shard.transcodes})
+    manifest = {
+        "__kind__": "wids-shard-index-v1",
+        "wids_version": 1,
+        "wdsvid_version": FORMAT_VERSION,
+        "members": MEMBERS,
+        "transcode": [*map(json.loads, transcodes)],
+        "shardlist": [
+            {"url": one.location, "nsamples": one.count, "filesize": one.size, "sha256": one.sha256}
+            | ({} if one.index_crc is None else {"index_crc": one.index_crc})
+            for one in shards
+        ],
+    }
+    return json.dumps(manifest, indent=1).encode() + b"\n"
+
+
+def read_manifest(folder: str, store: Store) -> list[Shard]:
+    location = f"{folder}/{MANIFEST_NAME}"
+    try:
+        text = store.read(location)
+    except MissingFileError as error:
+        raise Error(
+            f"{folder}: there is no {MANIFEST_NAME} there, so it is not a finished dataset. "
+            "Check the path: give the folder that `wdsvid pack` wrote; if that was stopped, "
+            "run it again."
+        ) from error
+    with about(location), parsing("content"):
+        manifest = json.loads(text)
+        if manifest["wdsvid_version"] != FORMAT_VERSION:
+            raise Error(
+                f"it is in format {manifest['wdsvid_version']}, and this version reads format "
+                f"{FORMAT_VERSION}. Upgrade wdsvid."
+            )
+        transcodes = tuple(map(json.dumps, manifest["transcode"]))
+        return [
+            Shard(
+                f"{folder}/{check_shard_name(entry['url'])}",
+                within(entry["nsamples"], 1, MOST_SAMPLES),
+                within(entry["filesize"], 0),
+                str(entry["sha256"]),
+                transcodes,
+                within(entry["index_crc"], 0) if "index_crc" in entry else None,
+            )
+            for entry in manifest["shardlist"]
+        ]
+
+
+def check_shard_name(url: str) -> str:
+    # Servers decode %2e%2e, and fsspec gives meanings to ":" and "?", so only plain names will do.
+    if not re.fullmatch(r"[\w .+=/-]+", url) or {"", ".."} & set(url.split("/")):
+        raise Error(f"it lists {url!r}, which could lie outside the dataset. Use plain names.")
+    return url

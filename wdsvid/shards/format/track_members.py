@@ -1,0 +1,118 @@
+"""The `tracks.mp` and `masks.mp` members."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wdsvid.annotations.by_frame import stretches
+from wdsvid.annotations.drafts import CheckedPart
+from wdsvid.annotations.masks import Mask
+from wdsvid.annotations.tracks import DETECTION_ROW, Part, Track, Tracks, consecutive_runs
+from wdsvid.errors import about
+from wdsvid.media.streams import Media
+from wdsvid.shards.format.blocks import BlockReader, BlockWriter, parsing, within
+from wdsvid.storage.ranges import Bytes
+
+_BOX_FRAMES = 256
+_MASK_FRAMES = 64  # Fewer, because a clip must fetch whole blocks and masks are large.
+
+
+def write_tracks(parts: Sequence[CheckedPart]) -> tuple[Bytes, Bytes]:
+    """Return the tracks member and the masks member."""
+    boxes, masks = BlockWriter(), BlockWriter()
+    entries = []
+    for part in parts:
+        box_blocks = [
+            (stretch, boxes.add_rows(np.array(rows, DETECTION_ROW)))
+            for stretch, rows in stretches(part.detections, _BOX_FRAMES)
+        ]
+        mask_blocks = [
+            (stretch, masks.add([(frame, *mask) for frame, mask in rows]))
+            for stretch, rows in stretches(part.masks, _MASK_FRAMES)
+        ]
+        entries.append(
+            {
+                "person": part.person,
+                "part": part.part,
+                "valid": consecutive_runs(part.valid_frames),
+                "control_frame": part.control_frame,
+                "object_id": part.object_id,
+                "boxes": box_blocks,
+                "masks": mask_blocks,
+            }
+        )
+    directory = {"box_frames": _BOX_FRAMES, "mask_frames": _MASK_FRAMES, "parts": entries}
+    directory["masks_head"] = masks.head({})  # It saves a request for each clip of a long video.
+    return boxes.finish(directory), masks.finish({})
+
+
+def read_tracks(tracks: BlockReader, masks: Bytes, media: Media) -> Tracks:
+    frame_count, size = len(media.video.frames), media.video.picture.upright_size
+    members = _Members(tracks, masks, media.name, size)
+    people: dict[int | None, dict[str, Part]] = {}
+    with parsing(members.boxes.what):
+        for entry in members.boxes.directory["parts"]:
+            runs, end = [], 0
+            for start, stop in entry["valid"]:
+                end = within(stop, within(start, end), frame_count)
+                runs.append(np.arange(start, end))
+            control = entry["control_frame"]
+            valid_frames = np.concatenate([np.zeros(0, np.int64), *runs])
+            valid_frames.flags.writeable = False
+            person = None if entry["person"] is None else within(entry["person"])
+            people.setdefault(person, {})[str(entry["part"])] = Part(
+                valid_frames=valid_frames,
+                control_frame=None if control is None else within(control, 0, frame_count - 1),
+                object_id=entry["object_id"],
+                has_boxes=bool(entry["boxes"]),
+                has_masks=bool(entry["masks"]),
+                _store=_Store(members, dict(entry["boxes"]), dict(entry["masks"])),
+                _frame_count=frame_count,
+                _size=size,
+            )
+    return Tracks(Track(person, parts) for person, parts in people.items())
+
+
+class _Members:
+    def __init__(self, tracks: BlockReader, masks: Bytes, name: str, size: tuple[int, int]) -> None:
+        self.boxes = tracks
+        self.name, self.size = name, size
+        self._masks = masks
+
+    @cached_property
+    def masks(self) -> BlockReader:
+        return BlockReader(self._masks, "masks member", self.boxes.directory["masks_head"])
+
+
+class _Store:
+    """One part's blocks, by the stretch of frames that each covers."""
+
+    def __init__(self, members: _Members, boxes: dict[int, int], masks: dict[int, int]) -> None:
+        self._members, self._boxes, self._masks = members, boxes, masks
+
+    def detections(self, frames: NDArray[np.int64]) -> NDArray[Any]:
+        with about(self._members.name), parsing("tracks member"):
+            numbers = self._blocks(self._boxes, frames, "box_frames")
+            self._members.boxes.prefetch(numbers)
+            blocks = [self._members.boxes.rows(number, DETECTION_ROW) for number in numbers]
+        return np.concatenate([np.zeros(0, DETECTION_ROW), *blocks])
+
+    def masks(self, frames: NDArray[np.int64]) -> Mapping[int, Mask]:
+        with about(self._members.name), parsing("masks member"):
+            numbers = self._blocks(self._masks, frames, "mask_frames")
+            if numbers:
+                self._members.masks.prefetch(numbers)
+            rows = {row[0]: row for n in numbers for row in self._members.masks.block(n)}
+            return {n: self._mask(*rows[n][1:6]) for n in frames.tolist() if n in rows}
+
+    def _mask(self, left: int, top: int, width: int, height: int, bits: bytes) -> Mask:
+        within(width, 1, self._members.size[0] - within(left, 0))
+        within(height, 1, self._members.size[1] - within(top, 0))
+        return Mask(left, top, width, height, memoryview(bits).tobytes())
+
+    def _blocks(self, listed: dict[int, int], frames: NDArray[np.int64], step: str) -> list[int]:
+        wanted = np.unique(frames // within(self._members.boxes.directory[step], 1)).tolist()
+        return [listed[stretch] for stretch in wanted if stretch in listed]

@@ -1,0 +1,1 @@
+"""Which frames of a video are wanted, and where their pixels land."""

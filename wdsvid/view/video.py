@@ -1,0 +1,253 @@
+"""`Video`: a lazy, immutable view of some frames of a video."""
+
+import operator
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from fractions import Fraction
+from typing import Any, BinaryIO, SupportsIndex, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wdsvid.display import Displayable
+from wdsvid.errors import UsageError, about, check_integer, counted
+from wdsvid.media.ingest.files import ingest, ingest_sound
+from wdsvid.media.ingest.patching import check_tolerance
+from wdsvid.media.read.audio import read_stretches
+from wdsvid.media.read.decode import take
+from wdsvid.media.read.render import Canvas, render, render_each
+from wdsvid.media.streams import Media
+from wdsvid.storage.locations import is_url
+from wdsvid.storage.ranges import Bytes, MemoryBytes, local_bytes
+from wdsvid.storage.store import Store
+from wdsvid.view.geometry import Geometry
+from wdsvid.view.placement import place
+
+Source = str | os.PathLike[str] | bytes | BinaryIO
+Selection = slice | Sequence[int] | NDArray[Any]
+
+
+class Video(Displayable):
+    """A video's displayed frames, numbered as a start-to-end decode shows them.
+
+    Opening a file decodes it once, to learn its frames. Videos from a `Dataset` open at once.
+    `audio` is a file whose sound replaces the video's own. `fault_tol` is how many damaged frames
+    may be patched: a count, a fraction below 1, or any number if negative. HDR is tone-mapped to
+    SDR; `tone_map=False` gives the coded values.
+    """
+
+    __slots__ = ("_geometry", "_indices", "_media")
+
+    _media: Media
+    _indices: NDArray[np.int64]
+    _geometry: Geometry
+
+    def __init__(
+        self,
+        source: Source,
+        *,
+        audio: Source | None = None,
+        fault_tol: float = 0,
+        tone_map: bool = True,
+    ) -> None:
+        whole = view_of(replace(_open(source, audio, fault_tol), tone_map=tone_map))
+        self._media, self._indices, self._geometry = parts_of(whole)
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    @property
+    def width(self) -> int:
+        return self._geometry.width
+
+    @property
+    def height(self) -> int:
+        return self._geometry.height
+
+    @property
+    def pixel_aspect(self) -> Fraction:
+        """Width over height of one pixel. Resizing makes it 1."""
+        return self._geometry.pixel_aspect
+
+    @property
+    def fps(self) -> float:
+        """The average frame rate of the whole source, whichever frames this view holds."""
+        stream = self._media.video
+        return float(len(stream.frames) / stream.duration)
+
+    @property
+    def has_audio(self) -> bool:
+        return self._media.audio is not None
+
+    @property
+    def frame_indices(self) -> NDArray[np.int64]:
+        """Each frame's number in the source."""
+        return self._indices.copy()
+
+    @property
+    def patched(self) -> NDArray[np.bool_]:
+        """Whether each frame was damaged, and is a copy of a neighbour. See `fault_tol`."""
+        return np.isin(self._indices, self._media.video.patched)
+
+    @property
+    def times(self) -> NDArray[np.float64]:
+        """Each frame's time, in seconds after this view's first frame."""
+        if not len(self):
+            return np.zeros(0)
+        ticks = self._ticks(self._indices)
+        time_base = self._media.video.time_base
+        return np.asarray((ticks - ticks[0]) * time_base.numerator / time_base.denominator)
+
+    @overload
+    def __getitem__(self, selection: int) -> NDArray[np.uint8]: ...
+
+    @overload
+    def __getitem__(self, selection: Selection) -> "Video": ...
+
+    def __getitem__(self, selection: int | Selection) -> "NDArray[np.uint8] | Video":
+        """Decode one frame, as (H, W, 3); or, given a slice or a list, return a view."""
+        if isinstance(selection, SupportsIndex) and np.ndim(selection) == 0:
+            frame: NDArray[np.uint8] = self.frames([operator.index(selection)])[0]
+            return frame
+        if isinstance(selection, tuple):  # video[5, 10] looks like a frame and a row.
+            raise TypeError("choose frames by a slice or a list of whole numbers, not a tuple.")
+        return self._select(selection)  # type: ignore[arg-type]
+
+    def __iter__(self) -> Iterator[NDArray[np.uint8]]:
+        if len(self):
+            with about(self._media.name):
+                yield from render_each(self._media.rgb, self._canvas())
+
+    def frames(self, indices: Selection | None = None) -> NDArray[np.uint8]:
+        """Decode the given frames, or all, as upright RGB of shape (T, H, W, 3)."""
+        view = self if indices is None else self._select(indices)
+        out = np.zeros((len(view), self.height, self.width, 3), np.uint8)
+        if len(view):
+            with about(self._media.name):
+                render(self._media.rgb, [(view._canvas(), out)])
+        return out
+
+    def audio(self, sample_rate: int | None = 16000, mono: bool = True) -> NDArray[np.float32]:
+        """Decode the sound from this view's earliest frame to the end of its latest.
+
+        The shape is (channels, samples). Where the file has no sound, there is silence.
+        A `sample_rate` of None keeps the file's own.
+        """
+        rate = self._rate(sample_rate)
+        ends = np.sort(self._indices)[[0, -1]] if len(self) else self._indices
+        ranges = sound_ranges(view_of(self._media, ends), rate) or [(0, 0)]
+        return self._sound([(ranges[0][0], ranges[-1][1])], rate, mono)[0]
+
+    def audio_chunks(
+        self, sample_rate: int | None = 16000, mono: bool = True
+    ) -> list[NDArray[np.float32]]:
+        """Each frame's own sound, as (channels, samples). Those of neighbours join exactly."""
+        rate = self._rate(sample_rate)
+        return self._sound(sound_ranges(self, rate), rate, mono)
+
+    def _rate(self, sample_rate: int | None) -> int:
+        rate = self._media.sound.codec.sample_rate if sample_rate is None else sample_rate
+        check_integer("sample_rate", rate)
+        return rate
+
+    def _sound(
+        self, ranges: list[tuple[int, int]], rate: int, mono: bool
+    ) -> list[NDArray[np.float32]]:
+        sound = self._media.sound
+        with about(self._media.name):
+            return read_stretches(sound, ranges, rate, mono)
+
+    def __repr__(self) -> str:
+        return f"<Video {self._media.name}: {len(self)} frames, {self.width}x{self.height}>"
+
+    def _ticks(self, indices: NDArray[np.int64]) -> NDArray[np.int64]:
+        distinct, positions = np.unique(indices, return_inverse=True)
+        with about(self._media.name):
+            ticks: NDArray[np.int64] = take(self._media.video.frames, distinct)["time"][positions]
+        return ticks
+
+    def _canvas(self) -> Canvas:
+        picture, tone_map = self._media.video.picture, self._media.tone_map
+        return Canvas(
+            picture,
+            self._indices,
+            place(self._geometry, picture, len(self)),
+            layout="packed",
+            tone_map=tone_map,
+        )
+
+    def _select(self, selection: Selection) -> "Video":
+        positions = positions_in(len(self), selection, self._media.name)
+        return view_of(self._media, self._indices[positions], self._geometry.select(positions))
+
+
+def sound_ranges(view: Video, rate: int) -> list[tuple[int, int]]:
+    """The samples, at `rate`, that each frame is shown during."""
+    if not len(view):
+        return []
+    video, frames = view._media.video, (view._indices[:, None] + np.arange(2)).ravel()
+    ticks = view._ticks(np.minimum(frames, len(video.frames) - 1))
+    ticks[frames == len(video.frames)] = video.visible[1]
+    top, bottom = (video.time_base * rate).as_integer_ratio()
+    ends = [-((video.visible[0] - tick) * top // bottom) for tick in ticks.tolist()]
+    return list(zip(ends[::2], ends[1::2], strict=True))
+
+
+def positions_in(count: int, selection: Selection, name: str) -> NDArray[np.int64]:
+    """Check a choice among `count` frames, in which negatives count from the end."""
+    if isinstance(selection, slice):
+        return np.arange(*selection.indices(count))
+    positions = np.asarray(selection)
+    if positions.ndim != 1 or (positions.size and positions.dtype.kind not in "iu"):
+        raise TypeError(f"{name}: choose frames by a list of whole numbers, not {selection!r}.")
+    outside = positions[(positions < -count) | (positions >= count)]
+    if outside.size:
+        raise IndexError(f"{name}: there is no frame {outside[0]} among {count} frames.")
+    return positions.astype(np.int64) % max(count, 1)
+
+
+def view_of(
+    media: Media, indices: NDArray[np.int64] | None = None, geometry: Geometry | None = None
+) -> Video:
+    """Make a view. By default it has every frame, at full size."""
+    picture = media.video.picture
+    video = object.__new__(Video)
+    video._media = media
+    video._indices = np.arange(len(media.video.frames)) if indices is None else indices
+    video._geometry = geometry or Geometry.whole(
+        *picture.upright_size, picture.upright_pixel_aspect
+    )
+    return video
+
+
+def parts_of(video: Video) -> tuple[Media, NDArray[np.int64], Geometry]:
+    """Take a view apart. This is for stages, and keeps `Video`'s public surface small."""
+    return video._media, video._indices, video._geometry
+
+
+def _open(source: Source, audio: Source | None, fault_tol: float) -> Media:
+    check_tolerance(fault_tol)
+    media = ingest(*_access(source, "video"), fault_tol=fault_tol).media
+    if patched := media.video.patched:
+        warnings.warn(
+            f"{media.name}: {counted(len(patched), 'damaged frame')} patched, from frame "
+            f"{patched[0]}. `Video.patched` marks them.",
+            stacklevel=3,
+        )
+    return media if audio is None else replace(media, audio=ingest_sound(*_access(audio, "sound")))
+
+
+def _access(source: Source, what: str) -> tuple[Bytes, str]:
+    if isinstance(source, str) and is_url(source):
+        return MemoryBytes(Store().read(source)), source
+    if isinstance(source, str | os.PathLike):
+        return local_bytes(os.fspath(source)), os.fspath(source)
+    if isinstance(source, bytes | bytearray | memoryview):
+        return MemoryBytes(bytes(source)), f"{what} given as bytes"
+    if not hasattr(source, "read") or not isinstance(source.read(0), bytes):
+        raise UsageError(f"Video takes a path, bytes or a binary file, not {source!r}.")
+    if getattr(source, "seekable", bool)():
+        source.seek(0)
+    return MemoryBytes(source.read()), str(getattr(source, "name", f"{what} given as a file"))
