@@ -77,7 +77,8 @@ def test_a_canvas_draws_the_same_without_it(layout, pixel_format, size):
 
     def drawn(left, top):
         geometry = WHOLE.resized(*size).window(left, top, 416, 320)
-        canvas = Canvas(PICTURE, np.arange(len(frames)), geometry, layout=layout)
+        strips = place(geometry, PICTURE, len(frames))
+        canvas = Canvas(PICTURE, np.arange(len(frames)), strips, layout=layout)
         out = np.zeros((len(frames), *canvas.frame_shape), np.uint8)
         for position, frame in enumerate(frames):
             canvas.draw(frame, position, out[position])

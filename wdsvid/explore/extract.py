@@ -20,7 +20,7 @@ from wdsvid.shards.dataset import Dataset
 from wdsvid.shards.format.sample import Sample
 from wdsvid.sources.names import without_suffix
 from wdsvid.storage.ranges import chunks
-from wdsvid.view.video import parts_of, view_of
+from wdsvid.view.video import Video
 
 _RESERVED = ("caption", "label", "tracks", "meta")
 _LONGEST_NAME = 240  # Bytes, leaving room for a suffix.
@@ -34,7 +34,7 @@ def extract(dataset: Dataset, folder: Path) -> None:
     with _writing(folder), progress_bar("Extracting", len(dataset), False) as advance:
         for sample in dataset:
             name = _name_for(sample, taken)
-            with about(parts_of(sample["video"])[0].name):
+            with about(sample["video"].media.name):
                 _write_sample(sample, folder / name)
             advance(1)
 
@@ -64,7 +64,7 @@ def _name_for(sample: Sample, taken: set[str]) -> str:
 
 
 def _write_sample(sample: Sample, base: Path) -> None:
-    media = parts_of(sample["video"])[0]
+    media = sample["video"].media
     base.parent.mkdir(parents=True, exist_ok=True)
     if media.has_rgb or media.audio:
         for stream in filter(None, [media.video if media.has_rgb else None, media.audio]):
@@ -96,7 +96,7 @@ def _write_flow(media: Media, folder: Path) -> None:
             for number, packet in enumerate(packets, 1):
                 (folder / f"{axis}_{number:05d}.jpg").write_bytes(bytes(packet))
         else:
-            for number, frame in enumerate(view_of(Media(media.name, stream, None)), 1):
+            for number, frame in enumerate(Video.of(Media(media.name, stream, None)), 1):
                 Image.fromarray(frame).save(folder / f"{axis}_{number:05d}.png")
 
 

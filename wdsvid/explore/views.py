@@ -22,7 +22,7 @@ from wdsvid.shards.dataset import Dataset
 from wdsvid.shards.format.sample import Sample
 from wdsvid.stages import Normalize, Parse
 from wdsvid.stages.base import Transform
-from wdsvid.view.video import Video, parts_of
+from wdsvid.view.video import Video
 
 SUFFIXES = (".png", ".mp4", ".html")
 _SAMPLES_SHOWN = 8
@@ -140,5 +140,5 @@ def as_html(x: Video | Sample | Dataset) -> str:
 
 def _dataset_html(dataset: Dataset) -> str:
     videos = (dataset[position]["video"] for position in spread(len(dataset), _SAMPLES_SHOWN))
-    scenes = (lazy_scene({"video": one[:1]}, 256, 1) for one in videos if parts_of(one)[0].has_rgb)
+    scenes = (lazy_scene({"video": one[:1]}, 256, 1) for one in videos if one.media.has_rgb)
     return pages.summary(overview_of(dataset), [scene.spread(1)[0] for scene in scenes])

@@ -27,7 +27,6 @@ from wdsvid.sources.origins import Images, MediaBytes, MediaFile, PackedSample
 from wdsvid.sources.record import Record
 from wdsvid.storage.paths import fetch
 from wdsvid.storage.ranges import Bytes, MemoryBytes
-from wdsvid.view.video import parts_of
 
 Value = TypeVar("Value")
 
@@ -155,7 +154,7 @@ class Assembler:
 
     def _ingest(self, origin: MediaFile | MediaBytes | PackedSample) -> Ingested:
         if isinstance(origin, PackedSample):
-            return Ingested(parts_of(read_packed(origin, verify=True)["video"])[0], "kept")
+            return Ingested(read_packed(origin, verify=True)["video"].media, "kept")
         fault_tol, choice = self._settings.fault_tol, self._settings.choice
         return ingest(self._bytes(origin), str(origin), self._scratch, fault_tol, choice)
 

@@ -19,7 +19,6 @@ from wdsvid.sources.parsing.text import TextReader
 from wdsvid.sources.parsing.values import as_meta
 from wdsvid.sources.record import Details, Record, Refusal
 from wdsvid.storage.store import Store
-from wdsvid.view.video import parts_of
 
 Digests = dict[str, str]
 
@@ -131,7 +130,7 @@ def _has_same_images(record: Record, digests: Digests, sample: Sample, packed: D
 def _differences(
     record: Record, details: Details, digests: Digests, sample: Sample, packed: Digests
 ) -> list[str]:
-    media = parts_of(sample["video"])[0]
+    media = sample["video"].media
     parts = {(person, name) for person, name, _ in every_part(sample["tracks"])}
     said = {"caption": details.caption, "label": details.label, "meta": as_meta(details.meta)}
     if isinstance(said["meta"], dict) and "class" in said["meta"]:

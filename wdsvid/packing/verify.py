@@ -32,7 +32,6 @@ from wdsvid.storage.faults import given_up
 from wdsvid.storage.paths import stamp_of
 from wdsvid.storage.ranges import Bytes, File, FileBytes, chunks
 from wdsvid.storage.store import Store
-from wdsvid.view.video import parts_of
 
 _PATIENCE_SECONDS = 600
 _REINDEX = "Make it again with `wdsvid index`."
@@ -172,7 +171,7 @@ def _index_rows(shard: Shard) -> Iterator[dict[str, Any]]:
 
 
 def _decode_all(sample: Sample) -> None:
-    media, frames, _ = parts_of(sample["video"])
+    media, frames = sample["video"].media, sample["video"].frame_indices
     for stream in [media.video] * media.has_rgb + list(media.flow):
         deque(decode_frames(stream, np.arange(len(stream.frames))), maxlen=0)
     if sound := media.audio:

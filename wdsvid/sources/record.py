@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from wdsvid.annotations.drafts import Draft
 from wdsvid.redaction import redacted
 from wdsvid.shards.format.sample import Label, Span
+from wdsvid.sources.field_inputs import FieldInput
 from wdsvid.sources.inventory import Inventory
 from wdsvid.sources.names import name_below
 from wdsvid.sources.origins import Images, MediaBytes, MediaFile, Origin, PackedSample
@@ -27,6 +28,7 @@ class Details:
     label: Label = None
     meta: dict[str, Any] = field(default_factory=dict)
     drafts: list[Draft] = field(default_factory=list)
+    fields: dict[str, FieldInput] = field(default_factory=dict)
 
     def __call__(self, _: TextReader) -> "Details":
         """Details that are already known can stand in a record."""

@@ -24,6 +24,7 @@ from wdsvid.storage.ranges import Bytes, MemoryBytes, local_bytes
 from wdsvid.storage.store import Store
 from wdsvid.view.geometry import Geometry
 from wdsvid.view.placement import place
+from wdsvid.view.view import View
 
 Source = str | os.PathLike[str] | bytes | BinaryIO
 Selection = slice | Sequence[int] | NDArray[Any]
@@ -38,11 +39,10 @@ class Video(Displayable):
     SDR; `tone_map=False` gives the coded values.
     """
 
-    __slots__ = ("_geometry", "_indices", "_media")
+    __slots__ = ("media", "view")
 
-    _media: Media
-    _indices: NDArray[np.int64]
-    _geometry: Geometry
+    media: Media
+    view: View
 
     def __init__(
         self,
@@ -52,52 +52,59 @@ class Video(Displayable):
         fault_tol: float = 0,
         tone_map: bool = True,
     ) -> None:
-        whole = view_of(replace(_open(source, audio, fault_tol), tone_map=tone_map))
-        self._media, self._indices, self._geometry = parts_of(whole)
+        self.media = replace(_open(source, audio, fault_tol), tone_map=tone_map)
+        self.view = View.whole(self.media)
+
+    @classmethod
+    def of(cls, media: Media, view: View | None = None) -> "Video":
+        """For wdsvid's own use, as are `media` and `view`. By default it shows everything."""
+        video = object.__new__(cls)
+        video.media, video.view = media, view or View.whole(media)
+        return video
 
     def __len__(self) -> int:
-        return len(self._indices)
+        return len(self.view.frames)
 
     @property
     def width(self) -> int:
-        return self._geometry.width
+        return self.view.geometry.width
 
     @property
     def height(self) -> int:
-        return self._geometry.height
+        return self.view.geometry.height
 
     @property
     def pixel_aspect(self) -> Fraction:
         """Width over height of one pixel. Resizing makes it 1."""
-        return self._geometry.pixel_aspect
+        return self.view.geometry.pixel_aspect
 
     @property
     def fps(self) -> float:
         """The average frame rate of the whole source, whichever frames this view holds."""
-        stream = self._media.video
+        stream = self.media.video
         return float(len(stream.frames) / stream.duration)
 
     @property
     def has_audio(self) -> bool:
-        return self._media.audio is not None
+        return self.media.audio is not None
 
     @property
     def frame_indices(self) -> NDArray[np.int64]:
         """Each frame's number in the source."""
-        return self._indices.copy()
+        return self.view.frames.copy()
 
     @property
     def patched(self) -> NDArray[np.bool_]:
         """Whether each frame was damaged, and is a copy of a neighbour. See `fault_tol`."""
-        return np.isin(self._indices, self._media.video.patched)
+        return np.isin(self.view.frames, self.media.video.patched)
 
     @property
     def times(self) -> NDArray[np.float64]:
         """Each frame's time, in seconds after this view's first frame."""
         if not len(self):
             return np.zeros(0)
-        ticks = self._ticks(self._indices)
-        time_base = self._media.video.time_base
+        ticks = self._ticks(self.view.frames)
+        time_base = self.media.video.time_base
         return np.asarray((ticks - ticks[0]) * time_base.numerator / time_base.denominator)
 
     @overload
@@ -117,16 +124,16 @@ class Video(Displayable):
 
     def __iter__(self) -> Iterator[NDArray[np.uint8]]:
         if len(self):
-            with about(self._media.name):
-                yield from render_each(self._media.rgb, self._canvas())
+            with about(self.media.name):
+                yield from render_each(self.media.rgb, self._canvas())
 
     def frames(self, indices: Selection | None = None) -> NDArray[np.uint8]:
         """Decode the given frames, or all, as upright RGB of shape (T, H, W, 3)."""
         view = self if indices is None else self._select(indices)
         out = np.zeros((len(view), self.height, self.width, 3), np.uint8)
         if len(view):
-            with about(self._media.name):
-                render(self._media.rgb, [(view._canvas(), out)])
+            with about(self.media.name):
+                render(self.media.rgb, [(view._canvas(), out)])
         return out
 
     def audio(self, sample_rate: int | None = 16000, mono: bool = True) -> NDArray[np.float32]:
@@ -136,8 +143,8 @@ class Video(Displayable):
         A `sample_rate` of None keeps the file's own.
         """
         rate = self._rate(sample_rate)
-        ends = np.sort(self._indices)[[0, -1]] if len(self) else self._indices
-        ranges = sound_ranges(view_of(self._media, ends), rate) or [(0, 0)]
+        ends = np.sort(self.view.frames)[[0, -1]] if len(self) else self.view.frames
+        ranges = sound_ranges(view_of(self.media, ends), rate) or [(0, 0)]
         return self._sound([(ranges[0][0], ranges[-1][1])], rate, mono)[0]
 
     def audio_chunks(
@@ -148,46 +155,47 @@ class Video(Displayable):
         return self._sound(sound_ranges(self, rate), rate, mono)
 
     def _rate(self, sample_rate: int | None) -> int:
-        rate = self._media.sound.codec.sample_rate if sample_rate is None else sample_rate
+        rate = self.media.sound.codec.sample_rate if sample_rate is None else sample_rate
         check_integer("sample_rate", rate)
         return rate
 
     def _sound(
         self, ranges: list[tuple[int, int]], rate: int, mono: bool
     ) -> list[NDArray[np.float32]]:
-        sound = self._media.sound
-        with about(self._media.name):
+        sound = self.media.sound
+        with about(self.media.name):
             return read_stretches(sound, ranges, rate, mono)
 
     def __repr__(self) -> str:
-        return f"<Video {self._media.name}: {len(self)} frames, {self.width}x{self.height}>"
+        return f"<Video {self.media.name}: {len(self)} frames, {self.width}x{self.height}>"
 
     def _ticks(self, indices: NDArray[np.int64]) -> NDArray[np.int64]:
         distinct, positions = np.unique(indices, return_inverse=True)
-        with about(self._media.name):
-            ticks: NDArray[np.int64] = take(self._media.video.frames, distinct)["time"][positions]
+        with about(self.media.name):
+            ticks: NDArray[np.int64] = take(self.media.video.frames, distinct)["time"][positions]
         return ticks
 
     def _canvas(self) -> Canvas:
-        picture, tone_map = self._media.video.picture, self._media.tone_map
+        picture, tone_map = self.media.video.picture, self.media.tone_map
         return Canvas(
             picture,
-            self._indices,
-            place(self._geometry, picture, len(self)),
+            self.view.frames,
+            place(self.view.geometry, picture, len(self)),
             layout="packed",
             tone_map=tone_map,
         )
 
     def _select(self, selection: Selection) -> "Video":
-        positions = positions_in(len(self), selection, self._media.name)
-        return view_of(self._media, self._indices[positions], self._geometry.select(positions))
+        positions = positions_in(len(self), selection, self.media.name)
+        geometry = self.view.geometry.select(positions)
+        return view_of(self.media, self.view.frames[positions], geometry)
 
 
 def sound_ranges(view: Video, rate: int) -> list[tuple[int, int]]:
     """The samples, at `rate`, that each frame is shown during."""
     if not len(view):
         return []
-    video, frames = view._media.video, (view._indices[:, None] + np.arange(2)).ravel()
+    video, frames = view.media.video, (view.view.frames[:, None] + np.arange(2)).ravel()
     ticks = view._ticks(np.minimum(frames, len(video.frames) - 1))
     ticks[frames == len(video.frames)] = video.visible[1]
     top, bottom = (video.time_base * rate).as_integer_ratio()
@@ -212,19 +220,14 @@ def view_of(
     media: Media, indices: NDArray[np.int64] | None = None, geometry: Geometry | None = None
 ) -> Video:
     """Make a view. By default it has every frame, at full size."""
-    picture = media.video.picture
-    video = object.__new__(Video)
-    video._media = media
-    video._indices = np.arange(len(media.video.frames)) if indices is None else indices
-    video._geometry = geometry or Geometry.whole(
-        *picture.upright_size, picture.upright_pixel_aspect
-    )
-    return video
+    whole = View.whole(media)
+    frames = whole.frames if indices is None else indices
+    return Video.of(media, View(frames, geometry or whole.geometry))
 
 
 def parts_of(video: Video) -> tuple[Media, NDArray[np.int64], Geometry]:
     """Take a view apart. This is for stages, and keeps `Video`'s public surface small."""
-    return video._media, video._indices, video._geometry
+    return video.media, video.view.frames, video.view.geometry
 
 
 def _open(source: Source, audio: Source | None, fault_tol: float) -> Media:

@@ -17,7 +17,6 @@ from wdsvid.media.streams import all_rows
 from wdsvid.shards.format.blocks import BlockReader, parsing
 from wdsvid.shards.format.sample import digest_of, input_of, read_sample
 from wdsvid.storage.ranges import Bytes
-from wdsvid.view.video import parts_of
 
 # The numbers that conditions can name.
 FACTS = {
@@ -50,7 +49,7 @@ def facts_of(shard: str, key: str, members: dict[str, Bytes]) -> dict[str, Any]:
     """One row of an index. It follows from the members alone."""
     sample = read_sample(shard, key, members)
     video = sample["video"]
-    media = parts_of(video)[0]
+    media = video.media
     entries = np.unique(all_rows(media.video.frames)["entry"])
     with about(media.name):
         tables = BlockReader(members["frames.mp"], "frame table")

@@ -17,7 +17,7 @@ from wdsvid.shards.format.blocks import RESTORE, BlockReader, parsing
 from wdsvid.shards.format.tables import MEDIA_MEMBER, read_media, requirements, write_tables
 from wdsvid.shards.format.track_members import read_tracks, write_tracks
 from wdsvid.storage.ranges import Bytes, MemoryBytes, chunks
-from wdsvid.view.video import view_of
+from wdsvid.view.video import Video
 
 Sample = dict[str, Any]
 Label = int | list[int] | str | None
@@ -169,7 +169,7 @@ def read_sample(
         "__key__": key,
         "source": source,
         "span": span,
-        "video": view_of(media),
+        "video": Video.of(media),
         "tracks": tracks,
         "caption": caption,
         "label": label,

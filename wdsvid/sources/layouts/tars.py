@@ -29,7 +29,7 @@ from wdsvid.storage.inputs import INPUTS
 from wdsvid.storage.paths import input_bytes, path_of, reading
 from wdsvid.storage.ranges import Bytes, File, MemoryBytes, all_of, as_file
 from wdsvid.storage.spool import Spool
-from wdsvid.view.video import view_of
+from wdsvid.view.video import Video
 
 Roles = dict[str, str]  # The suffix of a video's member, and of its companions.
 
@@ -217,7 +217,7 @@ def read_foreign_sample(url: str, key: str, members: Mapping[str, Bytes]) -> Sam
         "__key__": key,
         "source": f"{key}.{roles['video'][0]}",
         "span": None,
-        "video": view_of(media),
+        "video": Video.of(media),
         "tracks": Tracks(),
         "caption": details.caption,
         "label": details.label,
