@@ -45,6 +45,12 @@ class Assembled:
     frames: range  # The part of the source that this is.
     kept: NDArray[np.int64] | None  # Each frame's number there, unless they are all as they were.
     end: Fraction  # The second of the source at which it ends.
+    timeline: VideoStream  # The frames and times of the whole source.
+
+    @property
+    def numbers(self) -> range:
+        """`frames`, also for sound alone, which is counted in no frames until it is stored."""
+        return self.frames or range(len(self.timeline.frames))
 
 
 @dataclass
@@ -57,6 +63,8 @@ class _Parts:
     start: Fraction = Fraction(0)
     frames: range = range(0)
     source_frames: int = 0
+    timeline: VideoStream | None = None  # The source's, if it is a video.
+    is_image: bool = False
     whole: Media | None = None  # A file that holds just these, as long as nothing is added or cut.
     remarks: set[str] = field(default_factory=set)
 
@@ -65,8 +73,8 @@ class Assembler:
     """It decodes each file once, however many records use it."""
 
     def __init__(self, settings: Settings, scratch: Path, splicer: Splicer) -> None:
-        self._splicer = splicer
-        self._settings, self._scratch = settings, scratch
+        self.splicer = splicer
+        self.settings, self.scratch = settings, scratch
         self._opened: dict[object, Any] = {}
 
     def assemble(self, record: Record) -> Assembled:
@@ -79,23 +87,27 @@ class Assembler:
         listed = listed or (parts.whole.listed_frames if parts.whole else 0)
         if listed not in (0, len(parts.frames)):
             parts.remarks.add("miscounted")
-        if self._settings.transcode and parts.rgb:
-            if self._settings.transcode.fps and (parts.flow or "miscounted" in parts.remarks):
+        if (wanted := self.settings.transcode) and parts.rgb:
+            wanted = replace(wanted, fps=None) if parts.is_image else wanted
+            if wanted.fps and (parts.flow or "miscounted" in parts.remarks):
                 raise Error(
                     "its flow or its list numbers its frames, which --fps would change. "
                     "Leave that out."
                 )
-            stream, kept, changes = transcode(parts.rgb, self._settings.transcode, self._scratch)
+            stream, kept, changes = transcode(parts.rgb, wanted, self.scratch)
             kept += parts.frames.start - parts.rgb.frames.start
             parts.rgb, parts.whole = Excerpt(stream, range(len(stream.frames))), None
             parts.remarks -= {"remuxed", "lossless"}
             parts.remarks |= {"transcoded", *changes}
-            settings = self._settings.transcode.as_dict()
+            settings = self.settings.transcode.as_dict()
         media = parts.whole or self._join(record, parts)
         listed = listed if "miscounted" in parts.remarks else 0
         media = replace(media, listed_frames=listed, transcode=settings or None)
+        media = replace(media, is_image=parts.is_image)
         end = parts.start + media.video.duration
-        return Assembled(media, parts.remarks, parts.source_frames, size, parts.frames, kept, end)
+        count, step = parts.source_frames, 1 / self.settings.source_fps
+        timeline = parts.timeline or (clock(count, step) if count else media.video)
+        return Assembled(media, parts.remarks, count, size, parts.frames, kept, end, timeline)
 
     def _gather(self, record: Record) -> _Parts:
         origin, parts = record.origin, _Parts()
@@ -107,7 +119,7 @@ class Assembler:
             )
         else:
             wanted = self._frames_at_source_rate(record)
-            parts.start = (wanted.start if wanted else 0) / self._settings.source_fps
+            parts.start = (wanted.start if wanted else 0) / self.settings.source_fps
             length = origin.length() if origin else 0
             if wanted and record.span and wanted.start < length < wanted.stop:
                 wanted = range(wanted.start, length)
@@ -127,11 +139,11 @@ class Assembler:
             self._take_images(parts, record.flow, wanted or None, ("flow_x", "flow_y"))
             if not parts.flow:
                 raise Error(f"{record.flow}: it has no flow for these frames. Check the path.")
-        if self._settings.choice.no_audio:
+        if self.settings.choice.no_audio:
             parts.sound, parts.whole = None, None if parts.sound else parts.whole
         elif sound := record.sound:
-            parts.sound = self._once(
-                sound, lambda: ingest_sound(self._bytes(sound), str(sound), self._scratch)
+            parts.sound = self.once(
+                sound, lambda: ingest_sound(self.bytes_of(sound), str(sound), self.scratch)
             )
             parts.whole = None
             parts.remarks.add("sound beside" if parts.sound else "empty sound")
@@ -140,14 +152,18 @@ class Assembler:
     def _take_video(
         self, parts: _Parts, origin: MediaFile | MediaBytes | PackedSample, span: Span | None
     ) -> None:
-        done = self._once(origin, lambda: self._ingest(origin))
+        done = self.once(origin, lambda: self._ingest(origin))
         media, count = done.media, len(done.media.video.frames)
+        parts.timeline, parts.is_image = media.video, media.is_image
+        if media.is_image and span:
+            parts.remarks.add("spanless")
+            span = None
         parts.frames, parts.source_frames = _frames_in(media.video, span, parts.remarks), count
         parts.start, parts.sound = media.video.start_of(parts.frames.start), media.audio
         parts.rgb = Excerpt(media.video, parts.frames) if media.has_rgb else None
         parts.flow = [Excerpt(one, range(len(one.frames))) for one in media.flow]
         parts.whole = media if len(parts.frames) == count else None
-        parts.remarks.add(done.treatment)
+        parts.remarks.add("still" if media.is_image else done.treatment)
         parts.remarks.update(filter(None, [done.sound_became, "streams" * done.had_a_choice]))
         if not parts.whole:
             parts.remarks.add("cut")
@@ -155,20 +171,20 @@ class Assembler:
     def _ingest(self, origin: MediaFile | MediaBytes | PackedSample) -> Ingested:
         if isinstance(origin, PackedSample):
             return Ingested(read_packed(origin, verify=True)["video"].media, "kept")
-        fault_tol, choice = self._settings.fault_tol, self._settings.choice
-        return ingest(self._bytes(origin), str(origin), self._scratch, fault_tol, choice)
+        fault_tol, choice = self.settings.fault_tol, self.settings.choice
+        return ingest(self.bytes_of(origin), str(origin), self.scratch, fault_tol, choice)
 
     def _take_images(
         self, parts: _Parts, origin: Images, frames: range | None, streams: tuple[str, ...]
     ) -> None:
-        sequences, settings = origin.sequences(frames), self._settings
+        sequences, settings = origin.sequences(frames), self.settings
         for name in streams:
             if name in sequences:
                 done = ingest_images(
                     sequences[name],
                     settings.source_fps,
                     str(origin),
-                    self._scratch,
+                    self.scratch,
                     settings.fault_tol,
                 )
                 excerpt = Excerpt(done.media.video, range(len(done.media.video.frames)))
@@ -183,7 +199,7 @@ class Assembler:
     def _frames_at_source_rate(self, record: Record) -> range | None:
         if record.span is None:
             return range(record.listed_frames) or None
-        scale = self._settings.source_fps if record.span.unit == "seconds" else 1
+        scale = self.settings.source_fps if record.span.unit == "seconds" else 1
         if frames := range(*(ceil((time - _SLACK) * scale) for time in record.span[1:])):
             return frames
         raise Error("no frame is timed within it. Lengthen the span.")
@@ -199,14 +215,14 @@ class Assembler:
         if record.span:
             margin = _WINDOW_REACH if record.sound and record.span.unit == "frames" else 0
         sound = SoundExcerpt(parts.sound, parts.start, duration, margin) if parts.sound else None
-        streams, audio = self._splicer.splice(videos, sound)
+        streams, audio = self.splicer.splice(videos, sound)
         if not (streams or audio):
             raise Error("it has no sound there, and nothing else to pack. Check the file.")
         flow = tuple(streams[-2:]) if parts.flow else ()
         return Media(record.name, timeline or streams[0], audio, flow, bool(parts.rgb))
 
     def _clock(self, parts: _Parts) -> VideoStream:
-        fps, sound = self._settings.source_fps, parts.sound
+        fps, sound = self.settings.source_fps, parts.sound
         heard = Fraction(sound.visible[1], sound.codec.sample_rate) if sound else 0
         count = len(parts.frames) or max(1, floor(heard * fps))
         if count > MOST_CLOCK_FRAMES:
@@ -215,12 +231,12 @@ class Assembler:
             )
         return clock(count, 1 / fps)
 
-    def _bytes(self, origin: MediaFile | MediaBytes) -> Bytes:
+    def bytes_of(self, origin: MediaFile | MediaBytes) -> Bytes:
         if isinstance(origin, MediaBytes):
             return MemoryBytes(origin.data)
-        return fetch(origin.location, origin.place, self._scratch)
+        return fetch(origin.location, origin.place, self.scratch)
 
-    def _once(self, origin: object, load: Callable[[], Value]) -> Value:
+    def once(self, origin: object, load: Callable[[], Value]) -> Value:
         if origin not in self._opened:
             try:
                 self._opened[origin] = load()

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from wdsvid.annotations.tracks import every_part
 from wdsvid.errors import Error, MissingFileError, UnavailableError, UsageError
+from wdsvid.packing.fields import field_digests
 from wdsvid.packing.output import REPORT_NAME
 from wdsvid.shards.catalog import Catalog
 from wdsvid.shards.format.manifest import Shard, manifest_of, read_manifest
@@ -90,7 +91,7 @@ class Existing:
     def _changes(self, record: Record, rows: Sequence[tuple[int, int]]) -> list[str] | None:
         """How it differs from the nearest of these samples. None if it is none of them."""
         details = record.read_details(TextReader(self._encoding))
-        digests, nearest = record.input_digests(details), None
+        digests, nearest = record.input_digests(details) | field_digests(details.fields), None
         for row in rows:
             sample, packed = self._catalog.input_of(*row)
             if _has_same_images(record, digests, sample, packed):
@@ -150,4 +151,6 @@ def _differences(
         for name in differs
         if name in packed and name in digests
     }
+    fields = sorted(name for name in {*packed, *digests} if name.startswith("field "))
+    differs |= {name: packed.get(name) != digests.get(name) for name in fields}
     return ["set of tracks" if name == "tracks" else name for name in differs if differs[name]]

@@ -8,7 +8,7 @@ from typing import NoReturn
 from wdsvid.errors import Error, counted
 from wdsvid.packing.locks import Locks
 from wdsvid.packing.output import REPORT_NAME, Output, explaining_failures
-from wdsvid.packing.ownership import listed_shards, swap
+from wdsvid.packing.ownership import listed_shards, swap, with_fields
 from wdsvid.packing.state import OUTLINE_NAME, Outline, Receipt
 from wdsvid.packing.summary import Summary, report_of, summarise
 from wdsvid.shards.format.manifest import CARD, CARD_NAME, MANIFEST_NAME, Shard, manifest_of
@@ -49,8 +49,8 @@ def finish(output: Output, outline: Outline, scratch: Path) -> Summary:
     if outline.overwrites and (not shards or (outline.is_strict and summary.refused)):
         _leave_as_it_is(output, outline, summary)
     if shards:
-        waiting = [one.shard.location for one in receipts if one.shard and one.is_staged]
-        kept = {one.location for one in shards}
+        waiting = [tar for one in receipts if one.shard and one.is_staged for tar in one.shard.tars]
+        kept = {tar for one in shards for tar in one.tars}
         swap(output, waiting, outline.replaces, kept, overwriting=outline.overwrites)
     output.write(REPORT_NAME, report_of(summary, outline.refused_before), scratch)
     if shards:
@@ -63,7 +63,7 @@ def _leave_as_it_is(output: Output, outline: Outline, summary: Summary) -> NoRet
     """The shards of tasks stay, for the next try."""
     if not summary.packed or (outline.tasks == 1 and output.has(MANIFEST_NAME)):
         if listed := listed_shards(output):  # The rest are of a plan that is gone.
-            swap(output, [], outline.replaces, listed, overwriting=False)
+            swap(output, [], outline.replaces, with_fields(listed), overwriting=False)
         output.remove(OUTLINE_NAME)
         tidy(output)
     refused = f"strict packing refused {counted(len(summary.refused), 'input')}"

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 from wdsvid.errors import Error, MissingFileError, Outage, UnavailableError
+from wdsvid.shards.format.field_lookup import FIELDS_FOLDER, fields_location
 from wdsvid.storage.locations import is_url
 from wdsvid.storage.paths import forget_listings, listing, path_of, stamp_of
 from wdsvid.storage.store import Store
@@ -60,10 +61,19 @@ class Output:
         return self.size_of(name) is not None
 
     def files(self) -> list[str]:
-        forget_listings(self.folder)
+        return self._listing(self.folder)[1]
+
+    def files_and_fields(self) -> list[str]:
+        """Also the files in the folder of fields."""
+        folders, names = self._listing(self.folder)
+        inner = self._listing(self.folder / FIELDS_FOLDER)[1] if FIELDS_FOLDER in folders else []
+        return [*names, *map(fields_location, inner)]
+
+    def _listing(self, folder: Path) -> tuple[list[str], list[str]]:
+        forget_listings(folder)
         with suppress(MissingFileError):
-            return listing(self.folder, Store())[1]
-        return []
+            return listing(folder, Store())
+        return [], []
 
     def holds_shard(self, location: str) -> bool:
         """Also by way of a link."""
@@ -110,8 +120,7 @@ class Output:
             self._change(name, lambda one: one.filesystem.put_file(draft.name, one.path))
             return
         os.fsync(draft.fileno())
-        Path(draft.name).replace(self.folder / name)
-        _sync_folder((self.folder / name).parent)
+        self._rename(Path(draft.name), name)
 
     def write(self, name: str, data: bytes, scratch: Path) -> None:
         with self.draft(scratch) as file:
@@ -124,8 +133,15 @@ class Output:
             self._change(new_name, lambda one: one.filesystem.cp_file(source, one.path))
             self.remove(name)
             return
-        (self.folder / name).replace(self.folder / new_name)
-        _sync_folder(self.folder)
+        self._rename(self.folder / name, new_name)
+
+    def _rename(self, path: Path, name: str) -> None:
+        folder = (self.folder / name).parent
+        if name.startswith(f"{FIELDS_FOLDER}/") and not folder.is_dir():
+            folder.mkdir(exist_ok=True)
+            _sync_folder(self.folder)
+        path.replace(self.folder / name)
+        _sync_folder(folder)
 
     def remove(self, name: str) -> None:
         if self.is_remote:
@@ -134,6 +150,11 @@ class Output:
             return
         (self.folder / name).unlink(missing_ok=True)
         _sync_folder((self.folder / name).parent)
+
+    def remove_empty_fields_folder(self) -> None:
+        if not self.is_remote:
+            with suppress(OSError):
+                (self.folder / FIELDS_FOLDER).rmdir()
 
     def remove_state(self) -> None:
         if not self.is_remote:

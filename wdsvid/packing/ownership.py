@@ -2,6 +2,7 @@
 
 A shard is on record in a manifest, or in the index that is written before it. A preview ends with
 a digest of itself. A new shard whose place is taken waits in the state folder, until all are made.
+The tar of a shard's fields is treated as a shard is, and takes its place just before it.
 """
 
 import hashlib
@@ -14,7 +15,10 @@ from typing import IO
 
 from wdsvid.errors import Error, UnavailableError
 from wdsvid.packing.output import SHARD_NAME, STATE_FOLDER, Output
-from wdsvid.shards.format.index import INDEX_SUFFIX, Index, index_location
+from wdsvid.shards.format.blocks import INDEX_SUFFIX
+from wdsvid.shards.format.field_lookup import FIELDS_FOLDER, fields_location
+from wdsvid.shards.format.index import Index, index_location
+from wdsvid.shards.format.layer import LayerIndex, LayerTar, TarFile
 from wdsvid.shards.format.manifest import MANIFEST_NAME, Shard, read_manifest
 from wdsvid.storage.store import Store
 
@@ -33,6 +37,14 @@ def listed_shards(output: Output) -> dict[str, Shard] | None:
     return {one.location.removeprefix(f"{output.location}/"): one for one in shards}
 
 
+def with_fields(shards: Collection[str]) -> list[str]:
+    return [*shards, *map(fields_location, shards)]
+
+
+def _shard_of(name: str) -> str:
+    return name.removeprefix(f"{FIELDS_FOLDER}/")
+
+
 def replaceable(output: Output, unfinished: Collection[str], *, overwriting: bool) -> list[str]:
     """The shards that a new pack may do away with.
 
@@ -41,16 +53,19 @@ def replaceable(output: Output, unfinished: Collection[str], *, overwriting: boo
     listed = listed_shards(output)
     names = {
         name.removesuffix(INDEX_SUFFIX) + ".tar" * name.endswith(INDEX_SUFFIX)
-        for name in output.files()
+        for name in output.files_and_fields()
     }
 
     def is_ours(name: str) -> bool:
-        if listed is not None and name in listed:
-            return overwriting
-        is_wanted = name in unfinished or (overwriting and listed is None)
+        if not SHARD_NAME.fullmatch(shard := _shard_of(name)):
+            return False
+        if listed is not None and shard in listed:
+            is_listed = name == shard or listed[shard].fields is not None
+            return overwriting and (is_listed or is_indexed(output, name))
+        is_wanted = shard in unfinished or (overwriting and listed is None)
         return is_wanted and is_indexed(output, name)
 
-    return sorted(filter(is_ours, filter(SHARD_NAME.fullmatch, names)))
+    return sorted(filter(is_ours, names))
 
 
 def is_indexed(output: Output, name: str) -> bool:
@@ -60,11 +75,16 @@ def is_indexed(output: Output, name: str) -> bool:
 
 
 def check_free(output: Output, names: Iterable[str], own: Collection[str]) -> None:
-    for name in sorted(set(names).intersection(output.files()).difference(own)):
+    for name in sorted(set(names).intersection(output.files_and_fields()).difference(own)):
         raise in_the_way(output, name)
 
 
 def in_the_way(output: Output, name: str) -> Error:
+    if is_indexed(output, name) and name != _shard_of(name):
+        return Error(
+            f"{output.location}/{name} already exists, and holds the fields of a shard that is "
+            "gone. Choose another folder, or move it away."
+        )
     if is_indexed(output, name):
         return Error(
             f"{output.location}/{name} already exists, and is not in a manifest. Choose another "
@@ -77,17 +97,21 @@ def in_the_way(output: Output, name: str) -> Error:
 
 
 def staged(name: str) -> str:
-    return f"{STATE_FOLDER}/{name}"
+    return f"{STATE_FOLDER}/{name.replace('/', '-')}"
 
 
 def is_present(output: Output, shard: Shard, is_staged: bool) -> bool:
     """Whether a shard that was written is still there, waiting or in its place."""
-    name, index = shard.location, index_location(shard.location)
-    if is_staged and output.size_of(staged(name)) == shard.size:
-        return output.has(staged(index)) or _has_index_of(output, shard)
-    if is_staged and (output.has(staged(index)) or not _has_index_of(output, shard)):
+    return all(_is_present(output, *one, is_staged) for one in shard.tars.items())
+
+
+def _is_present(output: Output, name: str, tar: TarFile, is_staged: bool) -> bool:
+    index = index_location(name)
+    if is_staged and output.size_of(staged(name)) == tar.size:
+        return output.has(staged(index)) or _has_index_of(output, name, tar)
+    if is_staged and (output.has(staged(index)) or not _has_index_of(output, name, tar)):
         return False
-    return output.size_of(name) == shard.size and output.has(index)
+    return output.size_of(name) == tar.size and output.has(index)
 
 
 def swap(
@@ -102,7 +126,7 @@ def swap(
 
     It can be stopped anywhere, and done again.
     """
-    for name in set(waiting).intersection(output.files()).difference(own):
+    for name in set(waiting).intersection(output.files_and_fields()).difference(own):
         if output.has(staged(index_location(name))) and not is_indexed(output, name):
             raise in_the_way(output, name)
     if overwriting:
@@ -114,10 +138,14 @@ def swap(
     for name in sorted(set(own).difference(kept)):
         output.remove(name)
         output.remove(index_location(name))
+        if name != _shard_of(name):
+            output.remove_empty_fields_folder()
 
 
-def _index_of(output: Output, name: str) -> Index | None:
+def _index_of(output: Output, name: str) -> Index | LayerIndex | None:
     try:
+        if name != _shard_of(name):
+            return LayerIndex(LayerTar(f"{output.location}/{name}"))
         return Index(f"{output.location}/{name}", Store(), lazily=True)
     except UnavailableError:
         raise
@@ -125,9 +153,9 @@ def _index_of(output: Output, name: str) -> Index | None:
         return None
 
 
-def _has_index_of(output: Output, shard: Shard) -> bool:
-    index = _index_of(output, shard.location)
-    return index is not None and index.sha256 == shard.sha256
+def _has_index_of(output: Output, name: str, tar: TarFile) -> bool:
+    index = _index_of(output, name)
+    return index is not None and index.sha256 == tar.sha256
 
 
 def save_preview(path: Path, write: Callable[[IO[bytes]], object], overwrite: bool) -> None:

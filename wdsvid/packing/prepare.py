@@ -3,7 +3,7 @@
 import hashlib
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -14,17 +14,21 @@ from wdsvid.annotations.mask_files import MaskFiles
 from wdsvid.errors import Error, Outage, UnavailableError, UsageError
 from wdsvid.media.write.splice import Splicer
 from wdsvid.packing.assemble import Assembled, Assembler
+from wdsvid.packing.fields import field_digests, field_stamps, fields_of
+from wdsvid.shards.format.blocks import BlockReader
+from wdsvid.shards.format.field_lookup import Listing
+from wdsvid.shards.format.field_members import FIELDS_MEMBER, kind_of, write_fields
 from wdsvid.packing.plan import Job, input_bytes
 from wdsvid.packing.settings import Settings
 from wdsvid.shards.format.facts import facts_of
-from wdsvid.shards.format.sample import OPEN_END, Description, crc_of, make_key, write_members
+from wdsvid.shards.format.sample import OPEN_END, Description, make_key, write_members
 from wdsvid.shards.format.tables import MEDIA_MEMBER
 from wdsvid.shards.format.writer import Entry
 from wdsvid.sources.parsing.text import TextReader
 from wdsvid.sources.parsing.values import as_meta
 from wdsvid.sources.record import Details, Record, Refusal
 from wdsvid.sources.tally import Tally
-from wdsvid.storage.ranges import Bytes, File, FileBytes, MemoryBytes, all_of, chunks
+from wdsvid.storage.ranges import Bytes, File, FileBytes, MemoryBytes, all_of, chunks, crc_of
 from wdsvid.storage.spool import MOST_IN_MEMORY
 
 _NOT_THE_INPUTS = Outage, UnavailableError, UsageError, OSError, MemoryError
@@ -104,7 +108,7 @@ def _as_error(error: Exception) -> Error:
 def _details_of(record: Record, reader: TextReader) -> Details | Error:
     try:
         details = record.read_details(reader)
-        return Details(details.caption, details.label, as_meta(details.meta), details.drafts)
+        return replace(details, meta=as_meta(details.meta))
     except _NOT_THE_INPUTS:
         raise
     except Exception as error:
@@ -116,7 +120,7 @@ def _fingerprint(record: Record, details: Details | Error) -> bytes:
     facts += [(origin.stamps(), getattr(origin, "template", None)) for origin in record.origins]
     drafts = []
     if isinstance(details, Details):
-        facts += [details.caption, details.label, details.meta]
+        facts += [details.caption, details.label, details.meta, *field_stamps(details.fields)]
         drafts = details.drafts
     digest = hashlib.sha256()
     for fact in chain([facts], *(draft.stamps() for draft in drafts)):
@@ -126,11 +130,18 @@ def _fingerprint(record: Record, details: Details | Error) -> bytes:
 
 def _prepare(record: Record, details: Details, assembler: Assembler, scratch: Path) -> Prepared:
     made = assembler.assemble(record)
-    span = record.span
+    span = None if made.media.is_image else record.span
     if span and span.end == OPEN_END:
         span = span._replace(end=made.frames.stop if span.unit == "frames" else made.end)
     media, key = made.media, make_key(record.name, span)
     parts = _parts_of(details, made)
+    fields = fields_of(record, details.fields, made, assembler)
+    field_members, field_crcs = write_fields(fields) if fields else ({}, {})
+    listing = None
+    if fields:
+        kinds = {name: kind_of(one) for name, one in fields.items()}
+        listing = Listing(kinds, BlockReader(field_members[FIELDS_MEMBER], "fields").crc)
+        made.remarks.add("fields")
     temporary = []
 
     def in_file(data: Bytes) -> FileBytes:
@@ -138,6 +149,17 @@ def _prepare(record: Record, details: Details, assembler: Assembler, scratch: Pa
             file.writelines(chunks(data))
         temporary.append(Path(file.name))
         return FileBytes(File(file.name), 0, data.size)
+
+    def portable(members: dict[str, Bytes]) -> dict[str, Bytes]:
+        """As they can be sent to the process that writes them."""
+        return {
+            suffix: data
+            if isinstance(data, FileBytes)
+            else MemoryBytes(all_of(data))
+            if data.size <= MOST_IN_MEMORY
+            else in_file(data)
+            for suffix, data in members.items()
+        }
 
     mp4 = media.data if isinstance(media.data, FileBytes) else in_file(media.data)
     crc = crc_of(mp4)
@@ -148,19 +170,18 @@ def _prepare(record: Record, details: Details, assembler: Assembler, scratch: Pa
         details.label,
         details.meta,
         record.input_id(),
-        record.input_digests(details),
+        record.input_digests(details) | field_digests(details.fields),
+        listing,
     )
-    members: dict[str, Bytes] = {
-        suffix: MemoryBytes(all_of(data)) if data.size <= MOST_IN_MEMORY else in_file(data)
-        for suffix, data in write_members(description, media, parts, crc).items()
-    }
+    members = portable(write_members(description, media, parts, crc))
     facts = facts_of(record.name, key, {**members, MEDIA_MEMBER: mp4})
     made.remarks.update(name for name in ("is_hdr", "is_interlaced", "had_alpha") if facts[name])
     made.remarks.update(["deep"] * (facts["bit_depth"] > 8))
     if not parts:
         is_described = details.caption or details.label is not None
         made.remarks.add("trackless" if is_described else "unannotated")
-    entry, doubt = Entry(facts, members, mp4, crc), _doubt_about_boxes(details, made.source_size)
+    entry = Entry(facts, members, mp4, crc, portable(field_members), field_crcs)
+    doubt = _doubt_about_boxes(details, made.source_size)
     return Prepared(entry, temporary, made.remarks, input_bytes(record), key, doubt)
 
 

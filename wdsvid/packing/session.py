@@ -9,7 +9,7 @@ from wdsvid.packing.finish import finish, load_receipts, receipts_of, shards_of,
 from wdsvid.packing.locks import Locks
 from wdsvid.packing.on_ray import make_on_ray
 from wdsvid.packing.output import STATE_FOLDER, Output, shard_name
-from wdsvid.packing.ownership import check_free, in_the_way, replaceable, staged
+from wdsvid.packing.ownership import check_free, in_the_way, replaceable, staged, with_fields
 from wdsvid.packing.plan import Plan
 from wdsvid.packing.shard_work import ShardMaker, fingerprints
 from wdsvid.packing.state import OUTLINE_NAME, Outline, Receipt
@@ -153,9 +153,8 @@ class Session:
         outline.overwrites = overwriting and bool(outline.replaces or output.has(MANIFEST_NAME))
         # Without its manifest, a dataset is not to be appended to as if it were not there.
         is_lost = self.append and not outline.earlier_shards
-        check_free(
-            output, output.shard_files() if is_lost else outline.shard_names, outline.replaces
-        )
+        names = output.shard_files() if is_lost else outline.shard_names
+        check_free(output, with_fields(names), outline.replaces)
 
     def _still_right(
         self, plan: Plan, numbers: range, pool: ProcessPool, scratch: Path

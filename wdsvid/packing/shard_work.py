@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -17,7 +17,9 @@ from wdsvid.packing.plan import Job, Plan
 from wdsvid.packing.prepare import Outcome, fingerprint, prepare, refusal_of
 from wdsvid.packing.settings import Settings
 from wdsvid.packing.state import Outline, Receipt
+from wdsvid.shards.format.field_lookup import fields_location
 from wdsvid.shards.format.index import index_location
+from wdsvid.shards.format.layer import LayerWriter
 from wdsvid.shards.format.writer import Entry, write_shard
 from wdsvid.sources.record import Refusal
 
@@ -53,15 +55,22 @@ class ShardMaker:
         if output is None:
             deque(entries, maxlen=0)
             return receipt
-        with output.draft(self.scratch) as file:
-            written = write_shard(name, file, entries)
+        with output.draft(self.scratch) as file, output.draft(self.scratch) as fields_file:
+            layer = LayerWriter(fields_file)
+            written = write_shard(name, file, _with_fields_in(layer, entries))
             is_overwriting = Outline.is_overwriting(output, self.plan_identity)
             if written:
-                receipt.shard, index = written
-                receipt.is_staged = is_overwriting or output.has(name)
-                place = staged(name) if receipt.is_staged else name
-                output.write(index_location(place), index, self.scratch)
-                output.publish(file, place)
+                shard, index = written
+                drafts = [(name, file, index)]
+                if fields := layer.finish(shard.sha256):  # First, so that a shard implies them.
+                    shard = replace(shard, fields=fields[0])
+                    drafts.insert(0, (fields_location(name), fields_file, fields[1]))
+                receipt.shard = shard
+                receipt.is_staged = is_overwriting or any(map(output.has, shard.tars))
+                for its_name, draft, its_index in drafts:
+                    place = staged(its_name) if receipt.is_staged else its_name
+                    output.write(index_location(place), its_index, self.scratch)
+                    output.publish(draft, place)
         receipt.save(output, number, self.scratch)
         return receipt
 
@@ -76,10 +85,11 @@ class ShardMaker:
                     receipt.refusals.append(result)
                     self.on_refusal(result)
                     continue
-                yield result.entry
+                yield (entry := result.entry)
                 receipt.packed += 1
                 for remark in result.remarks:
-                    sizes = result.input_bytes // len(job), result.entry.mp4.size
+                    stored = entry.field_members.values() if remark == "fields" else [entry.mp4]
+                    sizes = result.input_bytes // len(job), sum(one.size for one in stored)
                     receipt.tally.update(
                         {remark: 1, f"{remark} before": sizes[0], f"{remark} after": sizes[1]}
                     )
@@ -87,6 +97,12 @@ class ShardMaker:
                     path.unlink()
             self.on_progress(1)
         receipt.fingerprint = digest.hexdigest()
+
+
+def _with_fields_in(layer: LayerWriter, entries: Iterable[Entry]) -> Iterator[Entry]:
+    for entry in entries:
+        layer.add(entry.facts["key"], entry.field_members, entry.field_crcs)
+        yield entry
 
 
 def fingerprints(plan: Plan, numbers: list[int], pool: ProcessPool) -> Iterator[str]:

@@ -10,6 +10,7 @@ from wdsvid.errors import Error
 from wdsvid.packing.output import STATE_FOLDER, Output, shard_name
 from wdsvid.packing.ownership import is_present
 from wdsvid.packing.plan import Plan
+from wdsvid.shards.format.layer import TarFile
 from wdsvid.shards.format.manifest import Shard
 from wdsvid.sources.record import Refusal
 from wdsvid.sources.tally import Tally
@@ -165,4 +166,7 @@ def _receipt_name(number: int) -> str:
 
 
 def _shard(fields: dict[str, Any]) -> Shard:
-    return replace(Shard(**fields), transcodes=tuple(fields["transcodes"]))
+    tar = fields.get("fields")
+    return replace(
+        Shard(**fields), transcodes=tuple(fields["transcodes"]), fields=tar and TarFile(**tar)
+    )

@@ -22,6 +22,9 @@ REMARKS = {
     "overhang": "had a span that runs past the end of the source, and ends there.",
     "remuxed": "went into MP4 by stream copy.",
     "images": "came from image files.",
+    "still": 'came from a still image. where="is_image" finds them.',
+    "spanless": "had a span, which does not apply to a still image.",
+    "fields": "had fields ({after}).",
     "lossless": "could not be copied into MP4 and became lossless H.264 ({before} to {after}).",
     "transcoded": "got re-encoded for training ({before} to {after}).",
     "patched": 'had damaged frames, which were patched. where="patched_frames > 0" finds them.',
@@ -106,7 +109,7 @@ def summarise(
         refused=refused,
         unannotated=tally["unannotated"],
         shards=len(shards),
-        size_bytes=sum(shard.size for shard in shards),
+        size_bytes=sum(tar.size for shard in shards for tar in shard.tars.values()),
         notes=[*map(redacted, notes)],
         report=report and redacted(report),
     )

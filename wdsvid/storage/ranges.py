@@ -6,8 +6,10 @@ import os
 import stat
 import time
 import weakref
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import reduce
 from pathlib import Path
 from typing import IO, Any, BinaryIO, Protocol, cast
 
@@ -83,6 +85,7 @@ class File:
     seconds: float = 0
     bytes_read: int = 0
     reads: int = 0
+    payer: "File | None" = None  # The costs are added to this one's instead.
     _held: list[tuple[int, bytes]] = field(default_factory=list, repr=False)
 
     def read(self, start: int, stop: int) -> bytes:
@@ -90,9 +93,10 @@ class File:
             return data
         began = time.perf_counter()
         data = self.store.read(self.location, start, stop, self.content, needed=stop)
-        self.seconds += time.perf_counter() - began
-        self.bytes_read += len(data)
-        self.reads += 1
+        payer = self.payer or self
+        payer.seconds += time.perf_counter() - began
+        payer.bytes_read += len(data)
+        payer.reads += 1
         if len(data) != stop - start:
             self.forget(start, stop)
             raise Error(
@@ -135,6 +139,22 @@ class FileBytes:
         self.file.prefetch(self.offset + start, self.offset + stop)
 
 
+@dataclass(frozen=True)
+class Unsized:
+    """A file of unknown length. Reading past its end gives less, and so fails a checksum."""
+
+    store: Store
+    location: str
+    content: str | None
+    size: int = 2**62
+
+    def read(self, start: int, stop: int) -> bytes:
+        return self.store.read(self.location, start, stop, self.content)
+
+    def prefetch(self, start: int, stop: int) -> None:
+        pass
+
+
 def distrust(data: Bytes, start: int, stop: int) -> None:
     """Call this where a checksum fails, or a cache would keep the damage after its repair."""
     if isinstance(data, FileBytes):
@@ -160,6 +180,10 @@ def chunks(data: Bytes) -> Iterator[bytes]:
     for start in range(0, data.size, step):
         watchdog.note_progress()
         yield data.read(start, min(start + step, data.size))
+
+
+def crc_of(data: Bytes) -> int:
+    return reduce(lambda crc, chunk: zlib.crc32(chunk, crc), chunks(data), 0)
 
 
 def all_of(data: Bytes) -> bytes:

@@ -15,12 +15,14 @@ from wdsvid.errors import Error
 from wdsvid.storage.ranges import Bytes, chunks, distrust
 from wdsvid.storage.spool import Spool
 
+INDEX_SUFFIX = ".wdsidx"
 RESTORE = "Copy or download the shard again, or pack it again."
 
 # A msgpack map of three entries, written with fixed-width types so that every field has one place.
 _HEAD = struct.Struct(">6sI11sI")
 _CRC_KEY, _DIRECTORY_KEY, _BLOCKS_KEY = b"\x83\xa3crc\xce", b"\xa9directory\xc6", b"\xa6blocks\xc6"
 FIRST_READ = 8192  # Most directories fit, and so do the whole members of short videos.
+FIRST_READ_OF_INDEX = 32 << 10  # The directory, and the locators of some hundreds of samples.
 _LARGEST_BLOCK = 256 << 20
 _MALFORMED = (
     LookupError,

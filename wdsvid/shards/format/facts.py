@@ -18,8 +18,7 @@ from wdsvid.shards.format.blocks import BlockReader, parsing
 from wdsvid.shards.format.sample import digest_of, input_of, read_sample
 from wdsvid.storage.ranges import Bytes
 
-# The numbers that conditions can name.
-FACTS = {
+_FIRST_FACTS = {
     "frames": "<u4",
     "width": "<u4",
     "height": "<u4",
@@ -38,8 +37,13 @@ FACTS = {
     "is_interlaced": "?",
     "had_alpha": "?",
 }
-NUMBER_COLUMNS = FACTS | {"time_jitter": "<f8", "is_image": "?", "row": "<u4"}
-TEXT_COLUMNS = ("key", "source", "label", "presence", "transcode", "input_id", "coverage", "fields")
+NUMBER_COLUMNS = _FIRST_FACTS | {"time_jitter": "<f8", "is_image": "?", "row": "<u4"}
+FACTS = _FIRST_FACTS | {"is_image": "?"}  # The numbers that conditions can name.
+FIELD_KINDS = "field_kinds"
+TEXT_COLUMNS = (
+    *("key", "source", "label", "presence", "transcode", "input_id", "coverage", "fields"),
+    FIELD_KINDS,
+)
 LONGEST_META_TEXT = 128
 
 Columns = Callable[[str], Any]  # From a column's name to its array or list.
@@ -80,10 +84,11 @@ def facts_of(shard: str, key: str, members: dict[str, Bytes]) -> dict[str, Any]:
         **coding._asdict(),
         "had_alpha": media.video.picture.had_alpha,
         "time_jitter": float(np.ptp(video.times - np.arange(len(video)) / video.fps)),
-        "is_image": media.has_rgb and media.video.picture.from_images and len(video) == 1,
+        "is_image": media.is_image,
         "row": 0,
         "coverage": coverage_text(sample["tracks"]),
-        "fields": json.dumps(sorted(tables.directory["streams"])),
+        "fields": json.dumps(sorted({*tables.directory["streams"], *sample["fields"]})),
+        FIELD_KINDS: json.dumps(sample["fields"].kinds),
         "digest": digest,
         "meta": _indexed_meta(sample["meta"]),
     }
@@ -100,6 +105,12 @@ def _indexed_meta(meta: dict[str, Any]) -> dict[str, Any]:
     with parsing("json member"):
         given = ((name, one) for name, one in meta.items() if one is not None and one == one)
         return {name: value if is_small(value) else None for name, value in given}
+
+
+def has_field(columns: Columns, name: str) -> NDArray[np.bool_]:
+    texts = columns(FIELD_KINDS)
+    holds = {text: name in json.loads(text) for text in set(texts)}
+    return np.fromiter(map(holds.__getitem__, texts), bool, len(texts))
 
 
 def people_with(columns: Columns, parts: Sequence[str], masks: bool = False) -> NDArray[np.int64]:

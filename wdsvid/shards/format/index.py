@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from wdsvid.errors import Error, MissingFileError, UsageError, about
 from wdsvid.shards.format.blocks import (
+    FIRST_READ_OF_INDEX,
+    INDEX_SUFFIX,
     BlockReader,
     BlockWriter,
     pack_value,
@@ -17,16 +19,15 @@ from wdsvid.shards.format.blocks import (
     unpack_value,
     within,
 )
-from wdsvid.shards.format.facts import LONGEST_META_TEXT, NUMBER_COLUMNS, TEXT_COLUMNS
-from wdsvid.shards.format.sample import ALWAYS_REQUIRED, MEMBERS, check_requirements
+from wdsvid.shards.format.facts import FIELD_KINDS, LONGEST_META_TEXT, NUMBER_COLUMNS, TEXT_COLUMNS
+from wdsvid.shards.format.requirements import ALWAYS_REQUIRED, check_requirements
+from wdsvid.shards.format.sample import MEMBERS
 from wdsvid.shards.format.tar_members import Places
-from wdsvid.storage.ranges import MemoryBytes, all_of
+from wdsvid.storage.ranges import MemoryBytes, Unsized, all_of
 from wdsvid.storage.store import Store
 
-INDEX_SUFFIX = ".wdsidx"
 MOST_SAMPLES = 1 << 24
 PAGE_ROWS = 256
-FIRST_READ = 32 << 10  # The directory, and the locators of some hundreds of samples.
 
 
 def index_location(shard: str) -> str:
@@ -54,7 +55,8 @@ def write_index(
     for name, dtype in NUMBER_COLUMNS.items():
         columns[name] = writer.add(np.array([row[name] for row in facts], dtype).tobytes())
     for name in TEXT_COLUMNS:
-        columns[name] = writer.add([row[name] for row in facts])
+        if name != FIELD_KINDS or any(row[name] != "{}" for row in facts):
+            columns[name] = writer.add([row[name] for row in facts])
     meta: defaultdict[str, list[tuple[int, Any]]] = defaultdict(list)
     for number, row in enumerate(facts):
         for name, value in row["meta"].items():
@@ -103,22 +105,6 @@ class Page:
             return Locator(self.keys.split("\0")[row], places, digest)
 
 
-@dataclass(frozen=True)
-class _Unread:
-    """An index of unknown length. Reading past its end shows as a failed checksum."""
-
-    store: Store
-    location: str
-    content: str | None
-    size: int = 2**62
-
-    def read(self, start: int, stop: int) -> bytes:
-        return self.store.read(self.location, start, stop, self.content)
-
-    def prefetch(self, start: int, stop: int) -> None:
-        pass
-
-
 class Index:
     """It is read whole, or `lazily` a block at a time. `content` is its name in the disk cache."""
 
@@ -128,7 +114,7 @@ class Index:
         self.shard, location = shard, index_location(shard)
         self._checked: set[str] = set()
         try:
-            data = store.read(location, 0, FIRST_READ if lazily else None, content)
+            data = store.read(location, 0, FIRST_READ_OF_INDEX if lazily else None, content)
         except MissingFileError as error:
             remedy = (
                 "Wildcards are not expanded: give the folder, or a brace pattern."
@@ -138,7 +124,7 @@ class Index:
             raise Error(f"{shard}: its index, {location}, does not exist. {remedy}") from error
         with about(shard), parsing("index"):
             if lazily:
-                self._reader = BlockReader(_Unread(store, location, content), "index", data)
+                self._reader = BlockReader(Unsized(store, location, content), "index", data)
             else:
                 self._reader = BlockReader(MemoryBytes(data), "index")
                 self._reader.check()  # Now, while a damaged copy can be dropped from the cache.
@@ -158,6 +144,8 @@ class Index:
         """A column of `meta` is named "meta.NAME". It is None if no sample here has that."""
         if name.startswith("meta."):
             return self._meta_column(name.removeprefix("meta."))
+        if name in (FIELD_KINDS, "is_image") and not self.has(name):  # Then no sample has any.
+            return ["{}"] * self.count if name == FIELD_KINDS else np.zeros(self.count, bool)
         with about(self.shard), parsing("index"):
             block = self._block(name)
             if name in NUMBER_COLUMNS:

@@ -4,10 +4,13 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from wdsvid.errors import Error, MissingFileError, about
 from wdsvid.shards.format.blocks import parsing, within
+from wdsvid.shards.format.field_lookup import fields_location
 from wdsvid.shards.format.index import MOST_SAMPLES
+from wdsvid.shards.format.layer import TarFile
 from wdsvid.shards.format.sample import FORMAT_VERSION, MEMBERS
 from wdsvid.storage.store import Store
 
@@ -48,6 +51,13 @@ class Shard:
     sha256: str
     transcodes: tuple[str, ...] = ()  # As JSON, the settings that its videos were re-encoded with.
     index_crc: int | None = None  # The first release has none, and no locators in its indexes.
+    fields: TarFile | None = None
+
+    @property
+    def tars(self) -> dict[str, TarFile]:
+        """By location, in the order in which they are put in place."""
+        fields = {fields_location(self.location): self.fields} if self.fields else {}
+        return fields | {self.location: TarFile(self.size, self.sha256)}
 
 
 def manifest_of(shards: Sequence[Shard]) -> bytes:
@@ -62,10 +72,18 @@ def manifest_of(shards: Sequence[Shard]) -> bytes:
         "shardlist": [
             {"url": one.location, "nsamples": one.count, "filesize": one.size, "sha256": one.sha256}
             | ({} if one.index_crc is None else {"index_crc": one.index_crc})
+            | _fields_entry(one)
             for one in shards
         ],
     }
     return json.dumps(manifest, indent=1).encode() + b"\n"
+
+
+def _fields_entry(shard: Shard) -> dict[str, Any]:
+    if not (tar := shard.fields):
+        return {}
+    url = fields_location(shard.location)
+    return {"fields": {"url": url, "filesize": tar.size, "sha256": tar.sha256}}
 
 
 def read_manifest(folder: str, store: Store) -> list[Shard]:
@@ -94,6 +112,9 @@ def read_manifest(folder: str, store: Store) -> list[Shard]:
                 str(entry["sha256"]),
                 transcodes,
                 within(entry["index_crc"], 0) if "index_crc" in entry else None,
+                TarFile(within(entry["fields"]["filesize"], 0), str(entry["fields"]["sha256"]))
+                if "fields" in entry
+                else None,
             )
             for entry in manifest["shardlist"]
         ]

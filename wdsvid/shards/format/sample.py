@@ -7,16 +7,17 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import reduce
 from typing import Any, Literal, NamedTuple
 
 from wdsvid.annotations.drafts import CheckedPart
 from wdsvid.errors import Error, about
 from wdsvid.media.streams import Media
 from wdsvid.shards.format.blocks import RESTORE, BlockReader, parsing
-from wdsvid.shards.format.tables import MEDIA_MEMBER, read_media, requirements, write_tables
+from wdsvid.shards.format.field_lookup import Fields, Listing
+from wdsvid.shards.format.requirements import check_requirements, requirements
+from wdsvid.shards.format.tables import MEDIA_MEMBER, read_media, write_tables
 from wdsvid.shards.format.track_members import read_tracks, write_tracks
-from wdsvid.storage.ranges import Bytes, MemoryBytes, chunks
+from wdsvid.storage.ranges import Bytes, MemoryBytes, crc_of
 from wdsvid.view.video import Video
 
 Sample = dict[str, Any]
@@ -25,8 +26,6 @@ Label = int | list[int] | str | None
 FORMAT_VERSION = 1
 MEMBERS = ("json", "frames.mp", "tracks.mp", "masks.mp", MEDIA_MEMBER)
 OPEN_END = 10**12  # The end of a span that runs to its video's, until that is decoded.
-ALWAYS_REQUIRED = ("v1",)
-UNDERSTOOD = (*ALWAYS_REQUIRED, "left_crop", "pcm")
 
 NOT_AS_INDEXED = (
     "it is not the sample that its index describes, so the shard is from another run of `wdsvid "
@@ -65,6 +64,7 @@ class Description:
     meta: dict[str, Any]
     input_id: str
     input_digests: dict[str, str]
+    fields: Listing | None = None
 
 
 def span_of(sample: Sample) -> Span | None:
@@ -86,7 +86,7 @@ def write_members(
 ) -> dict[str, Bytes]:
     """Return every member but the MP4, by suffix."""
     fields = {
-        "requires": [*ALWAYS_REQUIRED, *requirements(media)],
+        "requires": requirements(media),
         "source": description.source,
         "span": description.span.as_dict() if description.span else _WHOLE_VIDEO,
         "caption": description.caption,
@@ -98,7 +98,9 @@ def write_members(
     members: dict[str, Bytes] = {"json": MemoryBytes(text), "tracks.mp": tracks, "masks.mp": masks}
     checksums = {suffix: crc_of(data) for suffix, data in members.items()}
     checksums[MEDIA_MEMBER] = media_crc
-    tables = write_tables(media, checksums, description.input_id, description.input_digests)
+    more: dict[str, Any] = {"input_digests": description.input_digests}
+    more |= {"fields": description.fields._asdict()} if description.fields else {}
+    tables = write_tables(media, checksums, description.input_id, **more)
     return {**members, "frames.mp": tables}
 
 
@@ -114,13 +116,6 @@ def digest_of(tables: BlockReader, tracks: BlockReader) -> int:
     return tables.crc << 32 | tracks.crc
 
 
-def check_requirements(requires: Sequence[str]) -> None:
-    if unknown := [feature for feature in requires if feature not in UNDERSTOOD]:
-        raise Error(
-            f"it requires {unknown[0]!r}, which this version does not know. Upgrade wdsvid."
-        )
-
-
 def check_members(members: dict[str, Bytes]) -> None:
     """Check every byte of a sample that `read_sample` has accepted."""
     tables = BlockReader(members["frames.mp"], "frame table")
@@ -131,10 +126,6 @@ def check_members(members: dict[str, Bytes]) -> None:
                 raise Error(f"its {suffix} member fails its checksum. {RESTORE}")
 
 
-def crc_of(data: Bytes) -> int:
-    return reduce(lambda crc, chunk: zlib.crc32(chunk, crc), chunks(data), 0)
-
-
 def sample_name(shard: str, key: str) -> str:
     return f"{shard}, sample {key}"
 
@@ -142,7 +133,7 @@ def sample_name(shard: str, key: str) -> str:
 def read_sample(
     shard: str, key: str, members: dict[str, Bytes], digest: int | None = None
 ) -> Sample:
-    """Read the small parts of a sample. Pixels, boxes and masks are fetched when wanted.
+    """Read the small parts of a sample. Pixels, boxes, masks and fields are fetched when wanted.
 
     `digest` is what an index expects of it.
     """
@@ -165,6 +156,7 @@ def read_sample(
             raise Error(NOT_AS_INDEXED)
         media = read_media(tables, members, name)
         tracks = read_tracks(boxes, members["masks.mp"], media)
+        stored = Fields(shard, key, Listing.of(tables), members["frames.mp"], media.video)
     return {
         "__key__": key,
         "source": source,
@@ -174,4 +166,5 @@ def read_sample(
         "caption": caption,
         "label": label,
         "meta": meta,
+        "fields": stored,
     }

@@ -19,7 +19,6 @@ from wdsvid.media.streams import (
     AudioStream,
     Media,
     Picture,
-    Rows,
     VideoCodec,
     VideoStream,
     all_rows,
@@ -39,36 +38,17 @@ _LONGEST_FRAME = 24 * 3600  # Seconds.
 Codec = TypeVar("Codec", VideoCodec, AudioCodec)
 
 
-def write_tables(
-    media: Media, checksums: dict[str, int], input_id: str, input_digests: dict[str, str]
-) -> Bytes:
+def write_tables(media: Media, checksums: dict[str, int], input_id: str, **more: Any) -> Bytes:
+    """`more` goes into the directory as it is."""
     writer = BlockWriter()
-
-    def table(rows: Rows) -> dict[str, int]:
-        return writer.add_table(all_rows(rows), _BLOCK_ROWS)
-
     videos = {"rgb": media.video} if media.has_rgb else {}
     streams: dict[str, Any] = {
-        name: {
-            "member": MEDIA_MEMBER,
-            "codec": _described(video.codec),
-            "time_base": video.time_base.as_integer_ratio(),
-            "visible": video.visible,
-            "width": video.picture.width,
-            "height": video.picture.height,
-            "display_matrix": video.picture.display_matrix,
-            "pixel_aspect": video.picture.pixel_aspect.as_integer_ratio(),
-            "from_images": video.picture.from_images,
-            "patched": video.patched,
-            "frames": table(video.frames),
-            "packets": table(video.packets),
-            **({"had_alpha": True} if video.picture.had_alpha else {}),
-        }
+        name: write_video(writer, video, MEDIA_MEMBER)
         for name, video in (videos | dict(zip(_FLOW, media.flow, strict=False))).items()
     }
     directory: dict[str, Any] = {"checksums": checksums, "input_id": input_id, "streams": streams}
     directory |= {"listed_frames": media.listed_frames, "transcode": json.dumps(media.transcode)}
-    directory["input_digests"] = input_digests
+    directory |= more | ({"is_image": True} if media.is_image else {})
     if not streams:
         seconds = media.video.time_base.as_integer_ratio()
         directory["clock"] = {"frames": len(media.video.frames), "frame_seconds": seconds}
@@ -86,13 +66,23 @@ def write_tables(
     return writer.finish(directory)
 
 
-def requirements(media: Media) -> list[str]:
-    """What a reader must understand, beyond the first version of the format."""
-    needs = {
-        "left_crop": any(video.codec.crops_left for video in (media.video, *media.flow)),
-        "pcm": media.audio and media.audio.codec.name.startswith("pcm"),
+def write_video(writer: BlockWriter, video: VideoStream, member: str) -> dict[str, Any]:
+    """Add the stream's tables, and return its entry for the directory."""
+    return {
+        "member": member,
+        "codec": _described(video.codec),
+        "time_base": video.time_base.as_integer_ratio(),
+        "visible": video.visible,
+        "width": video.picture.width,
+        "height": video.picture.height,
+        "display_matrix": video.picture.display_matrix,
+        "pixel_aspect": video.picture.pixel_aspect.as_integer_ratio(),
+        "from_images": video.picture.from_images,
+        "patched": video.patched,
+        "frames": writer.add_table(all_rows(video.frames), _BLOCK_ROWS),
+        "packets": writer.add_table(all_rows(video.packets), _BLOCK_ROWS),
+        **({"had_alpha": True} if video.picture.had_alpha else {}),
     }
-    return [name for name, is_needed in needs.items() if is_needed]
 
 
 def _described(codec: VideoCodec) -> dict[str, Any]:
@@ -103,7 +93,7 @@ def read_media(reader: BlockReader, members: dict[str, Bytes], name: str) -> Med
     with parsing(reader.what):
         streams = reader.directory["streams"]
         names = ["rgb"] * ("rgb" in streams) + [*_FLOW] * (_FLOW[0] in streams)
-        videos = [_video(reader, streams[one], members) for one in names]
+        videos = [read_video(reader, streams[one], members) for one in names]
         if not videos:
             timing = reader.directory["clock"]
             frames = within(timing["frames"], 1, MOST_CLOCK_FRAMES)
@@ -113,10 +103,11 @@ def read_media(reader: BlockReader, members: dict[str, Bytes], name: str) -> Med
         audio = _audio(reader, streams["audio"], members) if "audio" in streams else None
         within(int(videos[0].duration), 0, _LONGEST_FRAME * len(videos[0].frames))
     flow = tuple(videos[-2:]) if _FLOW[0] in names else ()
-    return Media(name, videos[0], audio, flow, "rgb" in names, transcode, listed_frames)
+    facts = "rgb" in names, transcode, listed_frames
+    return Media(name, videos[0], audio, flow, *facts, is_image=bool(reader.directory.get("is_image")))
 
 
-def _video(reader: BlockReader, entry: dict[str, Any], members: dict[str, Bytes]) -> VideoStream:
+def read_video(reader: BlockReader, entry: dict[str, Any], members: dict[str, Bytes]) -> VideoStream:
     width, height = (within(entry[side], 1, LARGEST_SIDE) for side in ("width", "height"))
     matrix = tuple(within(entry["display_matrix"][i]) for i in range(9))
     pixel_aspect = _ratio(entry["pixel_aspect"])
@@ -137,8 +128,8 @@ def _video(reader: BlockReader, entry: dict[str, Any], members: dict[str, Bytes]
         ),
         time_base=_ratio(entry["time_base"]),
         visible=_range(entry["visible"]),
-        frames=_Table(reader, entry["frames"], FRAME_ROW),
-        packets=_Table(reader, entry["packets"], VIDEO_PACKET_ROW),
+        frames=Table(reader, entry["frames"], FRAME_ROW),
+        packets=Table(reader, entry["packets"], VIDEO_PACKET_ROW),
         patched=tuple(map(within, entry["patched"])),
     )
 
@@ -150,7 +141,7 @@ def _audio(reader: BlockReader, entry: dict[str, Any], members: dict[str, Bytes]
         priming=entry["priming"],
         visible=_range(entry["visible"]),
         seek=tuple(map(within, entry["seek"])),
-        packets=_Table(reader, entry["packets"], AUDIO_PACKET_ROW),
+        packets=Table(reader, entry["packets"], AUDIO_PACKET_ROW),
     )
 
 
@@ -172,7 +163,7 @@ def _codec(kind: type[Codec], values: dict[str, Any]) -> Codec:
     return kind(*(values[field.name] for field in fields(kind)))
 
 
-class _Table:
+class Table:
     """A table that fetches only the blocks that a slice touches."""
 
     def __init__(self, reader: BlockReader, entry: dict[str, int], dtype: np.dtype[Any]) -> None:

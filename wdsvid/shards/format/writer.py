@@ -1,20 +1,16 @@
 """Writing one shard and its index."""
 
-import hashlib
-import tarfile
-import zlib
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import chain
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import IO, Any
 
-from wdsvid.errors import Error, about
 from wdsvid.shards.format.blocks import BlockReader
 from wdsvid.shards.format.index import write_index
 from wdsvid.shards.format.manifest import Shard
 from wdsvid.shards.format.sample import MEMBERS
 from wdsvid.shards.format.tables import MEDIA_MEMBER
-from wdsvid.storage.ranges import Bytes, FileBytes, MemoryBytes, chunks
+from wdsvid.shards.format.tar_writer import TarWriter
+from wdsvid.storage.ranges import Bytes, FileBytes, MemoryBytes
 
 
 @dataclass(frozen=True)
@@ -25,35 +21,19 @@ class Entry:
     members: dict[str, Bytes]
     mp4: FileBytes
     mp4_crc: int
+    field_members: dict[str, Bytes] = field(default_factory=dict)
+    field_crcs: dict[str, int] = field(default_factory=dict)
 
 
 def write_shard(name: str, file: IO[bytes], entries: Iterable[Entry]) -> tuple[Shard, bytes] | None:
     """Write the tar, and return it with its index. None if there were no entries."""
-    facts, places, digest = [], [], hashlib.sha256()
-
-    def write(pieces: Iterable[bytes]) -> None:
-        for piece in pieces:
-            file.write(piece)
-            digest.update(piece)
-
-    def add(name: str, size: int, content: Iterable[bytes]) -> tuple[int, int]:
-        info = tarfile.TarInfo(name)  # Its time and owner are 0, whoever packs.
-        info.size = size
-        header = info.tobuf(tarfile.GNU_FORMAT)  # Unlike ustar, it allows over 8 GB.
-        offset = file.tell() + len(header)
-        write(chain([header], content, [bytes(-size % tarfile.BLOCKSIZE)]))
-        return offset, size
-
+    facts, places, tar = [], [], TarWriter(file)
     for entry in entries:
-        contents: dict[str, tuple[int, Iterable[bytes]]] = {
-            suffix: (data.size, chunks(data)) for suffix, data in entry.members.items()
-        }
-        contents[MEDIA_MEMBER] = entry.mp4.size, _unchanged(entry)
+        members, crcs = entry.members | {MEDIA_MEMBER: entry.mp4}, {MEDIA_MEMBER: entry.mp4_crc}
         key = entry.facts["key"]
-        places.append([add(f"{key}.{suffix}", *contents[suffix]) for suffix in MEMBERS])
+        places.append([tar.add(f"{key}.{one}", members[one], crcs.get(one)) for one in MEMBERS])
         facts.append(entry.facts)
-    write([bytes(2 * tarfile.BLOCKSIZE)])
-    return indexed(name, facts, places, file.tell(), digest.hexdigest()) if facts else None
+    return indexed(name, facts, places, *tar.finish()) if facts else None
 
 
 def indexed(
@@ -67,13 +47,3 @@ def indexed(
     index = write_index(facts, places, size, sha256)
     crc = BlockReader(MemoryBytes(index), "index").crc
     return Shard(name, len(facts), size, sha256, transcodes, crc), index
-
-
-def _unchanged(entry: Entry) -> Iterator[bytes]:
-    crc = 0
-    with about(entry.mp4.file.location):
-        for chunk in chunks(entry.mp4):
-            crc = zlib.crc32(chunk, crc)
-            yield chunk
-        if crc != entry.mp4_crc:
-            raise Error("the file changed while it was being packed. Pack again once it is final.")
