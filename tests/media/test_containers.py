@@ -110,8 +110,7 @@ def test_animated_webp_is_a_video_and_a_still_is_not(tmp_path):
         assert numbers(video.frames()) == [0, 1, 2, 3]
         np.testing.assert_allclose(video.times, [0, 0.04, 0.12, 0.17])
         assert video.fps == 20
-    with pytest.raises(wdsvid.Error, match=r"still\.webp: it is a still"):
-        wdsvid.Video(still)
+    assert [wdsvid.Video(one).media.is_image for one in (path, still)] == [False, True]
     with pytest.raises(wdsvid.Error, match="truncated"):
         wdsvid.Video(path.read_bytes()[:-40])
 

@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from fractions import Fraction
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import av
 import numpy as np
@@ -17,6 +17,9 @@ from wdsvid.media.timing import Ticks
 Packets = Iterator["av.Packet[Any]"]
 
 TICKS_A_FRAME = 16  # Where the frame rate is steady.
+
+# With keyframes alone, a clip costs only its own frames. Packets have checksums already.
+_FFV1 = {"level": "3", "g": "1", "slicecrc": "0", "coder": "range_tab"}
 
 
 @contextmanager
@@ -57,6 +60,24 @@ def describe_picture(stream: av.VideoStream, picture: Picture) -> None:
     stream.codec_context.sample_aspect_ratio = picture.pixel_aspect
     if picture.from_images:
         stream.metadata["handler_name"] = IMAGES_HANDLER
+
+
+def add_encoder(
+    container: OutputContainer,
+    codec: str,
+    picture: Picture,
+    pixel_format: str,
+    time_base: Fraction,
+    rate: Fraction,
+    options: dict[str, str] | None = None,
+) -> av.VideoStream:
+    options = dict(_FFV1) if codec == "ffv1" else options
+    stream = cast(av.VideoStream, container.add_stream(codec, options=options))
+    encoder = stream.codec_context
+    encoder.width, encoder.height, encoder.pix_fmt = picture.width, picture.height, pixel_format
+    encoder.time_base, encoder.framerate, encoder.thread_count = time_base, rate, 1
+    describe_picture(stream, picture)
+    return stream
 
 
 def retimed(

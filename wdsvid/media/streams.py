@@ -83,7 +83,7 @@ class Picture:
     display_matrix: tuple[int, ...]
     pixel_aspect: Fraction
     from_images: bool = False  # Chroma is then interpolated, as image libraries do.
-    had_alpha: bool = False  # The input had transparency, which is not read.
+    had_alpha: bool = False  # The input had transparency, which reading as RGB drops.
 
     @property
     def orientation(self) -> Orientation:
@@ -176,6 +176,7 @@ class Media:
     transcode: dict[str, Any] | None = None  # The settings, if packing re-encoded it.
     listed_frames: int = 0  # How many its list file gave it, if that is another number.
     tone_map: bool = True  # Whether HDR is read as SDR. It is the reader's choice, and not stored.
+    is_image: bool = False  # Whether the input was a still image.
 
     @property
     def rgb(self) -> VideoStream:

@@ -9,11 +9,11 @@ import av
 import numpy as np
 from av.codec.context import Flags
 from av.container import InputContainer
-from av.video.reformatter import VideoReformatter
 
 from wdsvid import watchdog
 from wdsvid.errors import Error
 from wdsvid.media.ingest.selection import USUAL, Choice, choose_audio, choose_video, moving_pictures
+from wdsvid.media.read.planes import precision_of
 from wdsvid.media.streams import IDENTITY_MATRIX, IMAGES_HANDLER, LARGEST_SIDE, MOST_PIXELS, Picture
 from wdsvid.storage.ranges import Bytes, as_file
 
@@ -64,6 +64,12 @@ class Input:
         sounds = len(self.container.streams.audio) - len(self._unheard)
         return len(moving_pictures(self.container)) + sounds > len(self.streams)
 
+    @property
+    def has_alpha_beside(self) -> bool:
+        """WebM keeps transparency beside the frames, where FFmpeg's own decoders do not look."""
+        tags = {name.lower(): value for name, value in self.video.metadata.items()}
+        return tags.get("alpha_mode") == "1"
+
     def packets(self, *streams: av.stream.Stream) -> Iterator["av.Packet[Any]"]:
         # After the last packet, PyAV may trip over a stream that appeared part-way.
         with suppress(IndexError):
@@ -85,11 +91,8 @@ class Input:
         track = self.video.metadata.get("handler_name"), self.video.codec_context.name
         from_images = track == (IMAGES_HANDLER, "mjpeg")
         display_matrix = tuple(matrix or IDENTITY_MATRIX)
-        # WebM keeps transparency beside the frames, where FFmpeg's own decoders do not look.
-        tags = {name.lower(): value for name, value in self.video.metadata.items()}
-        had_alpha = tags.get("alpha_mode") == "1" or _has_alpha(
-            first, self.video.codec_context.name
-        )
+        precision = precision_of(first, self.video.codec_context.name)
+        had_alpha = self.has_alpha_beside or precision.channels == 4
         size = first.width, first.height
         return Picture(*size, display_matrix, pixel_aspect, from_images, had_alpha)
 
@@ -100,14 +103,6 @@ def check_frame_size(width: int, height: int) -> None:
             f"its frames are {width}x{height}, over the limit of {LARGEST_SIDE} pixels a side and "
             f"{MOST_PIXELS:,} in all. Scale it down."
         )
-
-
-def _has_alpha(frame: av.VideoFrame, codec: str) -> bool:
-    if codec != "gif" and not frame.format.has_palette:
-        return any(one.is_alpha for one in frame.format.components)
-    # These always decode with the channel, so only its values can tell.
-    pixels = VideoReformatter().reformat(frame, format="rgba", threads=1).to_ndarray()
-    return bool(pixels[..., 3].min() < 255)
 
 
 @contextmanager
@@ -181,8 +176,6 @@ def _why_unreadable(head: bytes) -> str:
         )
     if head.startswith(b"version https://git-lfs"):
         return "it is not a video but a Git LFS pointer. Run `git lfs pull`."
-    if head[8:12] == b"WEBP":
-        return "it is a still WebP picture, not an animation. Save it as JPEG or PNG."
     if head[4:8] == b"ftyp":
         return (
             "the MP4 has no readable index (moov box), as when a recording or download stops "

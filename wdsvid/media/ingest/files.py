@@ -1,4 +1,4 @@
-"""From any video file to an MP4 and its tables. `Video` and packing both come through here."""
+"""From a video or image to an MP4 and its tables. `Video` and packing both come through here."""
 
 import tempfile
 from array import array
@@ -16,14 +16,16 @@ from wdsvid.media.ingest import webp
 from wdsvid.media.ingest.container import open_input
 from wdsvid.media.ingest.nal import is_length_prefixed
 from wdsvid.media.ingest.patching import Patcher
-from wdsvid.media.ingest.playback import DamagedError, Play, play
-from wdsvid.media.ingest.rewrite import Survey, rewrite, survey
+from wdsvid.media.ingest.playback import DamagedError, Play, play, play_with_alpha
+from wdsvid.media.ingest.rewrite import Survey, needs_ffv1, rewrite, survey
 from wdsvid.media.ingest.rewrite_audio import add_audio, layout_to_keep, new_codec, with_layout
 from wdsvid.media.ingest.scan import STORABLE_CODECS, describe_codec, list_packets, scan_video
 from wdsvid.media.ingest.scan_audio import scan_audio
 from wdsvid.media.ingest.selection import USUAL, Choice, leaves_a_choice
+from wdsvid.media.ingest.stills import as_still
 from wdsvid.media.muxing import interleave, writing_mp4
 from wdsvid.media.read.packets import NotAddressable
+from wdsvid.media.read.planes import is_transparent
 from wdsvid.media.streams import AudioStream, Media, Picture, VideoCodec, all_rows
 from wdsvid.storage.ranges import Bytes, TemporaryBytes
 
@@ -49,11 +51,15 @@ def ingest(
 ) -> Ingested:
     """Decode `data` from start to end, rewriting it first if it is not an ordinary MP4.
 
-    The rewritten file is an unnamed temporary one, in the folder `scratch`.
+    A still JPEG, PNG or WebP becomes one frame. The rewritten file is an unnamed temporary one,
+    in the folder `scratch`.
     """
     with about(name):
         if webp.is_animated(data.read(0, min(data.size, webp.HEAD_BYTES))):
             data = webp.as_movie(data, scratch)
+        elif still := as_still(data, scratch):
+            media = replace(scan(name, still.movie, still.picture), is_image=True)
+            return Ingested(media, "kept" if still.is_copied else "lossless")
         try:
             return _ingest(data, name, scratch, choice, None)
         except DamagedError:
@@ -95,10 +101,13 @@ def _ingest(
         # Other readers of a stored file must find the same streams, so it holds no others.
         can_keep = opened.is_mp4 and not (new_sound or has_others)
         is_open = leaves_a_choice(opened.container, choice)
-        is_storable = opened.video.codec_context.codec.canonical_name in STORABLE_CODECS
+        codec = opened.video.codec_context.codec.canonical_name
+        may_hide_alpha = opened.has_alpha_beside and codec in ("vp8", "vp9")
         is_framed = is_length_prefixed(describe_codec(opened.video.codec_context))
         is_framed &= any(name in opened.container.format.name for name in _TIMED_FORMATS)
-    can_copy = is_storable and not patched_play
+    if may_hide_alpha and not patched_play and _shows_alpha(data, choice):
+        player = play_with_alpha
+    can_copy = codec in STORABLE_CODECS and player is play
     if can_copy and can_keep:
         with open_input(data, choice) as opened:
             first = next(play(opened.video.codec_context, opened.packets(opened.video)))
@@ -118,13 +127,20 @@ def _ingest(
 
     with open_input(data, choice) as opened:
         seen = survey(opened, player)
-    if can_copy:
+    if can_copy or (codec == "ffv1" and needs_ffv1(seen) and player is play):
         with suppress(NotAddressable, Error):  # The original is sound, so encoding may work.
             return rewritten(seen, copy=True)
     try:
         return rewritten(seen, copy=False)
     except NotAddressable:
         raise Error("it cannot be stored without loss. Convert it to MP4 first.") from None
+
+
+def _shows_alpha(data: Bytes, choice: Choice) -> bool:
+    """Browsers declare transparency in opaque recordings too, which are better copied."""
+    with open_input(data, choice) as opened:
+        frames = play_with_alpha(opened.video.codec_context, opened.packets(opened.video))
+        return any(map(is_transparent, frames))
 
 
 def scan(name: str, data: Bytes, picture: Picture, digests: "array[int] | None" = None) -> Media:

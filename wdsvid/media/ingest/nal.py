@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from wdsvid.media.streams import VideoCodec
 
 # In these codecs a keyframe resets every reference.
-_CLOSED_KEYFRAMES = {"av1", "vp9", "mjpeg"}
+_CLOSED_KEYFRAMES = {"av1", "vp9", "mjpeg", "png", "ffv1"}
 _NO_LAYER = 255
 
 

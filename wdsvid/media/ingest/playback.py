@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import av
 import numpy as np
@@ -66,6 +66,18 @@ def play(
     yield from decode(None)
     if not shown:
         raise Error(f"none of its frames can be decoded. {GET_AGAIN}")
+
+
+def play_with_alpha(
+    decoder: av.VideoCodecContext, packets: Iterable["av.Packet[Any]"]
+) -> Iterator[av.VideoFrame]:
+    """As `play`, for VP8 and VP9 whose transparency lies beside the frames. libvpx finds it."""
+    name = {"vp8": "libvpx", "vp9": "libvpx-vp9"}[decoder.codec.canonical_name]
+    libvpx = cast(av.VideoCodecContext, av.CodecContext.create(name, "r"))
+    libvpx.thread_count = 1
+    libvpx.colorspace, libvpx.color_range = decoder.colorspace, decoder.color_range
+    libvpx.color_primaries, libvpx.color_trc = decoder.color_primaries, decoder.color_trc
+    return play(libvpx, packets)
 
 
 @cache

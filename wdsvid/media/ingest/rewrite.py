@@ -5,7 +5,7 @@ from array import array
 from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import chain, islice
 from math import lcm
@@ -17,6 +17,7 @@ from av.container import OutputContainer
 from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
+from wdsvid.errors import Error
 from wdsvid.media.edit_lists import hide_tails
 from wdsvid.media.ingest.container import Input, open_input
 from wdsvid.media.ingest.playback import Play, digest
@@ -25,6 +26,7 @@ from wdsvid.media.ingest.scan import describe_codec
 from wdsvid.media.ingest.selection import Choice
 from wdsvid.media.muxing import (
     Packets,
+    add_encoder,
     average_rate,
     describe_picture,
     interleave,
@@ -32,6 +34,7 @@ from wdsvid.media.muxing import (
     writing_mp4,
 )
 from wdsvid.media.read.packets import NotAddressable
+from wdsvid.media.read.planes import Precision, converted, precision_of
 from wdsvid.media.read.tone_mapping import HDR_TRANSFERS
 from wdsvid.media.streams import Picture, VideoCodec
 from wdsvid.media.timing import (
@@ -72,6 +75,7 @@ class Survey:
     shown: NDArray[np.int64]  # Each frame's packet.
     digests: "array[int]"  # Of each frame, if all were decoded.
     pixel_format: str | None  # None if it, the size or the colour tags change part-way.
+    precision: Precision  # What holds every frame.
     colors: tuple[int, int, int, int]
     is_interlaced: bool
     play: Play
@@ -106,12 +110,19 @@ def survey(opened: Input, play: Play, *, decode: bool = True) -> Survey:
     frames = play(opened.video.codec_context, packets)
     picture = opened.picture(first := next(frames))
     played, digests, kinds = array("q"), array("I"), set()
-    colors = 0, 0, 0, 0
+    colors, precision = (0, 0, 0, 0), precision_of(first, codec.name)
     for frame in chain([first], frames) if decode else ():
         played.append(frame.pts or 0)
         digests.append(digest(frame))
         colors = frame.colorspace, frame.color_range, frame.color_primaries, frame.color_trc
         kinds.add((frame.format.name, frame.width, frame.height, colors[:2]))
+        precision = Precision(*map(max, precision, precision_of(frame, codec.name)))
+    if any(depth in kind[0] for kind in kinds for depth in ("f16", "f32", "32le", "32be")):
+        raise Error(
+            "its samples are floats or have 32 bits, which cannot be stored without loss. "
+            "Convert it to 16-bit integers."
+        )
+    picture = replace(picture, had_alpha=picture.had_alpha or precision.channels == 4)
     deque(packets, maxlen=0)
     stamps = np.asarray(noted)
     shown = np.asarray(played) if decode else np.argsort(stamps, kind="stable")
@@ -146,12 +157,23 @@ def survey(opened: Input, play: Play, *, decode: bool = True) -> Survey:
         shown=shown,
         digests=digests,
         pixel_format=kinds.pop()[0] if len(kinds) == 1 else None,
+        precision=precision,
         colors=colors,
         is_interlaced=bool(first.interlaced_frame),
         play=play,
         choice=opened.choice,
         layout=layout_to_keep(opened.audio),
     )
+
+
+def needs_ffv1(seen: Survey) -> bool:
+    """Whether lossless H.264 would lose bits or alpha, or turn grey into colour."""
+    return seen.precision != (3, 8) and not _fits_x264(seen)
+
+
+def _fits_x264(seen: Survey) -> bool:
+    is_even = seen.picture.width % 2 == seen.picture.height % 2 == 0
+    return seen.pixel_format in _X264_FORMATS and is_even
 
 
 def rewrite(data: Bytes, seen: Survey, out: IO[bytes], *, copy: bool) -> None:
@@ -178,34 +200,34 @@ def _copy(opened: Input, seen: Survey, container: OutputContainer) -> Packets:
 
 
 def _encode(opened: Input, seen: Survey, container: OutputContainer) -> Packets:
-    """Keep the YUV samples where x264 can hold them; otherwise keep the RGB that readers get."""
+    """Keep the samples where the codec can hold them; otherwise keep the RGB that readers get."""
     picture = seen.picture
-    is_even = picture.width % 2 == picture.height % 2 == 0
-    keeps_yuv = seen.pixel_format in _X264_FORMATS and is_even
-    pixel_format = cast(str, seen.pixel_format) if keeps_yuv else "rgb24"
+    if needs_ffv1(seen):
+        codec, pixel_format = "ffv1", seen.precision.pixel_format
+        is_as_decoded = seen.pixel_format in {
+            one.name for one in av.Codec(codec, "w").video_formats or ()
+        }
+    else:
+        is_as_decoded = _fits_x264(seen)
+        codec, pixel_format = "libx264" if is_as_decoded else "libx264rgb", "rgb24"
+    pixel_format = cast(str, seen.pixel_format) if is_as_decoded else pixel_format
     options = {"qp": "0", "preset": "veryfast", "g": "24"}
     if seen.is_interlaced and picture.height % (4 if "420" in pixel_format else 2) == 0:
         options["flags"] = "+ildct"  # So that it can still be found, and deinterlaced.
-    codec = "libx264" if keeps_yuv else "libx264rgb"
-    stream = cast(av.VideoStream, container.add_stream(codec, options=options))
+    rate = average_rate(len(seen.digests), int(seen.times[-1]) * seen.time_base)
+    stream = add_encoder(container, codec, picture, pixel_format, seen.time_base, rate, options)
     encoder = stream.codec_context
-    encoder.width, encoder.height, encoder.pix_fmt = picture.width, picture.height, pixel_format
-    encoder.time_base, encoder.thread_count = seen.time_base, 1
-    encoder.framerate = average_rate(len(seen.digests), int(seen.times[-1]) * seen.time_base)
-    if keeps_yuv:
+    if is_as_decoded:
         encoder.colorspace, encoder.color_range = seen.colors[:2]
-    if keeps_yuv or seen.colors[3] in HDR_TRANSFERS:
+    if is_as_decoded or seen.colors[3] in HDR_TRANSFERS:
         encoder.color_primaries, encoder.color_trc = seen.colors[2:]
-    describe_picture(stream, picture)
 
     def frames() -> Iterator[av.VideoFrame | None]:
         reformatter = VideoReformatter()
         decoded = seen.play(opened.video.codec_context, opened.packets(opened.video))
         for frame, time in zip(decoded, seen.times, strict=False):
-            if not keeps_yuv:
-                frame = reformatter.reformat(
-                    frame, picture.width, picture.height, "rgb24", threads=1
-                )
+            if not is_as_decoded:
+                frame = converted(frame, pixel_format, reformatter, (picture.width, picture.height))
             frame.pts, frame.time_base = int(time), seen.time_base
             frame.pict_type = av.video.frame.PictureType.NONE
             yield frame

@@ -31,6 +31,8 @@ from wdsvid.storage.ranges import Bytes
 
 # Codecs that MP4 holds and that a bare decoder reads from their extradata alone.
 STORABLE_CODECS = {"h264", "hevc", "av1", "vp9", "mpeg4", "mpeg2video", "mjpeg"}
+# These are too, but lossless H.264 is smaller and quicker wherever it can hold their frames.
+_LOSSLESS_CODECS = {"ffv1", "png"}
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Listing:
 
 def list_packets(opened: Input, data: Bytes) -> Listing:
     codec = describe_codec(opened.video.codec_context)
-    if codec.name not in STORABLE_CODECS:
+    if codec.name not in STORABLE_CODECS | _LOSSLESS_CODECS:
         raise NotAddressable
     dependencies, hidden = Dependencies(codec), set()
     rows, stamps, durations, is_keyframe = array("q"), array("q"), array("q"), bytearray()
@@ -94,7 +96,7 @@ def scan_video(
     all_closed = listed.is_closed[1:][is_keyframe[1:]].all()
     compares_all = expected is not None or not all_closed
     rough = not compares_all and is_length_prefixed(codec)
-    decoder = open_decoder(codec, rough=rough)
+    decoder = open_decoder(codec, picture, rough=rough)
     shown, digests = array("I"), array("I")
     for frame in play(decoder, flagged_packets()):
         if frame.pts is None:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from wdsvid.errors import Error
 from wdsvid.media.read.packets import prefetch_packets, read_packets
 from wdsvid.media.read.tone_mapping import HDR_TRANSFERS
-from wdsvid.media.streams import DISPOSABLE, Rows, VideoCodec, VideoStream
+from wdsvid.media.streams import DISPOSABLE, Picture, Rows, VideoCodec, VideoStream
 
 Decoder = Callable[[VideoStream, NDArray[np.int64]], Iterator[tuple[int, av.VideoFrame]]]
 
@@ -22,7 +22,9 @@ _TABLE_GAP = 256  # Rows further apart than this are fetched separately.
 _LONGEST_DISPOSABLE_RUN = 16  # Encoders put no more B-frames in a row.
 
 
-def open_decoder(codec: VideoCodec, threads: int = 1, rough: bool = False) -> av.VideoCodecContext:
+def open_decoder(
+    codec: VideoCodec, picture: Picture, threads: int = 1, rough: bool = False
+) -> av.VideoCodecContext:
     """A `rough` one is faster and finds the same damage, but only IDR pictures are exact."""
     try:
         context = av.CodecContext.create(_DECODERS.get(codec.name, codec.name), "r")
@@ -36,6 +38,8 @@ def open_decoder(codec: VideoCodec, threads: int = 1, rough: bool = False) -> av
         decoder.options["skip_loop_filter"] = "nokey"
     if codec.crops_left:
         decoder.flags |= Flags.unaligned
+    if codec.name == "ffv1":  # Only its container states the size.
+        decoder.width, decoder.height = picture.width, picture.height
     decoder.extradata = codec.extradata or None
     decoder.reorder_depth = codec.reorder_depth
     # Colour may be tagged only in the container; tags in the bitstream override these.
@@ -67,15 +71,16 @@ def decode_frames(
         yield from _decode_run(stream, run, threads, rough)
 
 
-def _first_keyframe(stream: VideoStream) -> av.VideoFrame | None:
-    """What the first frame's entry packet shows, for facts that no table holds."""
-    entry, decoder = int(stream.frames[0:1]["entry"][0]), open_decoder(stream.codec, rough=True)
+def sample_frame(stream: VideoStream) -> av.VideoFrame:
+    """The first frame that is cheap to get, roughly decoded, for facts that no table holds."""
+    entry = int(stream.frames[0:1]["entry"][0])
+    decoder = open_decoder(stream.codec, stream.picture, rough=True)
     packets = read_packets(stream.data, stream.packets[entry : stream.last_packet_of(entry) + 1])
     with suppress(av.FFmpegError):
         for packet in chain(packets, [None]):
             for frame in decoder.decode(packet):
                 return frame
-    return None
+    return next(decode_frames(stream, np.zeros(1, np.int64)))[1]
 
 
 class Coding(NamedTuple):
@@ -85,7 +90,7 @@ class Coding(NamedTuple):
 
 
 def coding_of(stream: VideoStream) -> Coding:
-    frame = _first_keyframe(stream) or next(decode_frames(stream, np.zeros(1, np.int64)))[1]
+    frame = sample_frame(stream)
     depth = max(one.bits for one in frame.format.components)
     return Coding(frame.color_trc in HDR_TRANSFERS, depth, bool(frame.interlaced_frame))
 
@@ -126,7 +131,7 @@ def _decode_run(
     stream: VideoStream, run: _Run, threads: int, rough: bool
 ) -> Iterator[tuple[int, av.VideoFrame]]:
     def frames() -> Iterator[av.VideoFrame]:
-        decoder = open_decoder(stream.codec, threads, rough)
+        decoder = open_decoder(stream.codec, stream.picture, threads, rough)
         packets = read_packets(stream.data, run.rows)
         for number, packet in zip(map(int, run.numbers), packets, strict=True):
             packet.pts = number  # It comes back on the frame, and so identifies it.

@@ -6,24 +6,26 @@ from typing import Any
 
 import av
 import numpy as np
-from av.video.reformatter import Interpolation as Flags
 from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
 from wdsvid.errors import Error
 from wdsvid.media.read.decode import Decoder, decode_frames
 from wdsvid.media.read.filters import Graph, Interpolation, Layout, placing_filters
+from wdsvid.media.read.native import NativeCanvas
+from wdsvid.media.read.planes import LIKE_LIBJPEG
 from wdsvid.media.read.strips import Strip
 from wdsvid.media.read.swscale import FAST_FORMATS, Converter, can_convert
 from wdsvid.media.read.tone_mapping import DEEP_RGB, HDR_TRANSFERS, tone_table
 from wdsvid.media.streams import UNSPECIFIED, Picture, VideoStream
 
 _CHANNELS = {"planar": (1, 2, 0), "grey": (0,)}  # Of each plane.
-_LIKE_LIBJPEG = Flags.BILINEAR | Flags.FULL_CHR_H_INT | Flags.ACCURATE_RND
 
 
 class Canvas:
     """One view's frames, as they are drawn. Each is (3, H, W), (H, W, 3) or, grey, (1, H, W)."""
+
+    dtype = np.dtype(np.uint8)
 
     def __init__(
         self,
@@ -126,7 +128,7 @@ class Canvas:
         if not self._is_converted_whole:
             return frame
         size = self._picture.width, self._picture.height
-        flags = _LIKE_LIBJPEG if self._picture.from_images else None
+        flags = LIKE_LIBJPEG if self._picture.from_images else None
         rgb = DEEP_RGB if self._table else "rgb24"
         return self._reformatter.reformat(frame, *size, rgb, interpolation=flags, threads=1)
 
@@ -150,7 +152,7 @@ def _rows(plane: Any) -> NDArray[np.uint8]:
 
 def render(
     stream: VideoStream,
-    targets: Sequence[tuple[Canvas, NDArray[np.uint8]]],
+    targets: Sequence[tuple[Canvas | NativeCanvas, NDArray[Any]]],
     decode: Decoder = decode_frames,
 ) -> None:
     """Fill each canvas's array, in one pass over the packets that any of them needs."""
@@ -159,7 +161,7 @@ def render(
         for position, index in enumerate(canvas.indices.tolist()):
             uses[index].append((canvas, position, out[position]))
     for index, frame in decode(stream, np.array(sorted(uses), np.int64)):
-        drawn: dict[Canvas, NDArray[np.uint8]] = {}
+        drawn: dict[Canvas | NativeCanvas, NDArray[Any]] = {}
         for canvas, position, pixels in uses[index]:
             if canvas in drawn and not canvas.pans:
                 pixels[:] = drawn[canvas]
@@ -168,7 +170,7 @@ def render(
                 drawn[canvas] = pixels
 
 
-def render_each(stream: VideoStream, canvas: Canvas) -> Iterator[NDArray[np.uint8]]:
+def render_each(stream: VideoStream, canvas: Canvas | NativeCanvas) -> Iterator[NDArray[Any]]:
     """Yield a canvas's frames one by one, restarting the decoder only where the view goes back."""
     turns = np.flatnonzero(np.diff(canvas.indices) < 0) + 1
     position = 0
@@ -176,7 +178,7 @@ def render_each(stream: VideoStream, canvas: Canvas) -> Iterator[NDArray[np.uint
         indices, repeats = np.unique(run, return_counts=True)
         for (_, frame), count in zip(decode_frames(stream, indices), repeats, strict=True):
             for _ in range(count):
-                out = np.zeros(canvas.frame_shape, np.uint8)
+                out = np.zeros(canvas.frame_shape, canvas.dtype)
                 canvas.draw(frame, position, out)
                 position += 1
                 yield out

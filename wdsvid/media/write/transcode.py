@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from wdsvid.errors import UsageError, check_integer
 from wdsvid.media.ingest.files import scan
-from wdsvid.media.muxing import TICKS_A_FRAME, average_rate, describe_picture, writing_mp4
+from wdsvid.media.muxing import TICKS_A_FRAME, add_encoder, average_rate, writing_mp4
 from wdsvid.media.read.decode import Decoder, coding_of, decode_frames
 from wdsvid.media.read.filters import TONE_MAPPING, Graph, kind_of
 from wdsvid.media.read.tone_mapping import HDR_TRANSFERS, tone_table
@@ -71,14 +71,11 @@ def transcode(
     }
     with tempfile.TemporaryFile(dir=scratch) as file:
         with writing_mp4(file, time_base.denominator) as container:
-            stream = container.add_stream("libx264", options=options)
+            rate = average_rate(len(kept), duration)
+            stream = add_encoder(container, "libx264", picture, "yuv420p", time_base, rate, options)
             encoder = stream.codec_context
-            encoder.width, encoder.height = picture.width, picture.height
-            encoder.pix_fmt, encoder.time_base, encoder.thread_count = "yuv420p", time_base, 1
-            encoder.framerate = average_rate(len(kept), duration)
             encoder.colorspace, encoder.color_range = first.colorspace, first.color_range
             encoder.color_primaries, encoder.color_trc = first.color_primaries, first.color_trc
-            describe_picture(stream, picture)
             frame: av.VideoFrame | None = first
             for time in map(int, times):
                 if frame:
@@ -102,7 +99,8 @@ def _timing(excerpt: Excerpt, fps: Fraction | None) -> tuple[NDArray[np.int64], 
     if fps is None:
         end = int(excerpt.duration / stream.time_base)
         return np.arange(wanted.start, wanted.stop), np.append(ticks, end), stream.time_base
-    count = max(1, round(excerpt.duration * fps))
+    is_still = stream.picture.from_images and len(stream.frames) == 1
+    count = 1 if is_still else max(1, round(excerpt.duration * fps))
     slots = np.arange(count) / float(fps * stream.time_base)
     slack = 0.499 * np.median(np.diff(ticks)) if len(ticks) > 1 else 0
     kept = wanted.start + ticks.searchsorted(slots + slack, "right") - 1
