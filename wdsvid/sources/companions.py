@@ -13,6 +13,7 @@ from wdsvid.errors import Error, about
 from wdsvid.sources.frame_folders import FrameFolder
 from wdsvid.sources.names import SOUND_SUFFIXES, VIDEO_SUFFIXES, Finder, cleaned, joined
 from wdsvid.sources.origins import MediaFile
+from wdsvid.sources.parsing.fields import merged
 from wdsvid.sources.parsing.sidecar import check_distinct, read_sidecar
 from wdsvid.sources.parsing.text import TextReader
 from wdsvid.sources.parsing.values import as_caption, as_object, pop_key
@@ -160,6 +161,7 @@ def _read(
     details = Details(first.caption, label, second.meta | first.meta, first.drafts + second.drafts)
     with about(json):
         check_distinct(details.drafts)
+        details.fields = merged(second.fields, first.fields)
     with about(text):
         written = as_caption(reader.text(path_of(text)).strip(), "txt", {}) if text else ""
     listed = as_caption(

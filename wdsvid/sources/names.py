@@ -17,6 +17,10 @@ VIDEO_SUFFIXES = (
     *(".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".ts", ".vob", ".webm", ".wmv"),
 )
 SOUND_SUFFIXES = (".wav", ".flac", ".m4a", ".mp3", ".aac", ".ogg", ".opus", ".aiff", ".aif")
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp")
+# Pickles are among them so that they are refused with the remedy.
+ARRAY_SUFFIXES = (".npy", ".npz", ".safetensors", ".pt", ".pth", ".pkl", ".pickle")
+FIELD_SUFFIXES = (*VIDEO_SUFFIXES, *IMAGE_SUFFIXES, *ARRAY_SUFFIXES)
 TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz")
 NUMBERED_IMAGE = re.compile(
     r"(?P<prefix>.*?)(?P<number>\d{1,9})(?P<tail>\D*?(?P<suffix>\.jpe?g|\.png))", re.IGNORECASE
@@ -28,6 +32,10 @@ _UNCLEAN = re.compile(r"[\\\0]|/[/.\s]")
 
 def is_video_name(name: str) -> bool:
     return name.lower().endswith(VIDEO_SUFFIXES)
+
+
+def is_image_name(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES)
 
 
 def is_sound_name(name: str) -> bool:
@@ -51,9 +59,9 @@ def cleaned(written: str) -> str:
 
 
 def are_clean_videos(names: Sequence[str]) -> bool:
-    """Only if all are relative paths of videos that `cleaned` would leave as they are."""
+    """Only if all are relative paths of videos or stills that `cleaned` would leave as they are."""
     is_clean = not _UNCLEAN.search("/" + "/".join(names))
-    return is_clean and all(map(str.endswith, names, repeat(VIDEO_SUFFIXES)))
+    return is_clean and all(map(str.endswith, names, repeat(VIDEO_SUFFIXES + IMAGE_SUFFIXES)))
 
 
 def joined(root: str, name: str) -> str:

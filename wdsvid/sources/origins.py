@@ -36,10 +36,11 @@ class MediaFile(NamedTuple):
     def stamps(self) -> list[Stamp]:
         return [stamp_or_blank(self.location)]
 
-    def head(self) -> bytes:
+    def head(self, most: int = 64) -> bytes:
         """Blank if it cannot be read."""
         with suppress(Error, OSError):
-            return File(self.location, INPUTS).read(0, min(self.size(), 64))
+            offset = self.place[0] if self.place else 0
+            return File(self.location, INPUTS).read(offset, offset + min(self.size(), most))
         return b""
 
     def glimpse(self) -> bytes:

@@ -1,5 +1,6 @@
 """Records given from Python: dicts like the annotation JSON, in which arrays may stand."""
 
+import math
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -14,11 +15,22 @@ from wdsvid.errors import Error, UsageError
 from wdsvid.sources.frame_folders import FrameFolder
 from wdsvid.sources.names import cleaned
 from wdsvid.sources.origins import MediaBytes, MediaFile, Origin
+from wdsvid.sources.parsing.fields import fields_of
 from wdsvid.sources.parsing.sidecar import details_of
-from wdsvid.sources.parsing.values import as_integer, as_plain, as_span, as_text, wrong
+from wdsvid.sources.parsing.values import (
+    DEEPEST_NESTING,
+    as_integer,
+    as_plain,
+    as_span,
+    as_text,
+    pop_key,
+    wrong,
+)
 from wdsvid.sources.record import Found, Options, Record, Refusal
 from wdsvid.storage.locations import is_url
 from wdsvid.storage.paths import path_of
+
+_MOST_NUMBERS, _MOST_BYTES = 64, 1024  # Under a key that goes into `meta`.
 
 
 def find(given: Iterable[Any], options: Options) -> Found:
@@ -69,11 +81,39 @@ def _record(fields: dict[str, Any], root: Path, options: Options) -> Record:
     if isinstance(origin, MediaFile) and os.path.isdir(origin.location):  # noqa: PTH112
         origin = FrameFolder(origin.location, options.image_tmpl)
     tracks = [_Track(track) for track in fields.pop("tracks", None) or ()]
+    named = fields_of(pop_key(fields, "fields"), root)
+    for key, value in fields.items():
+        if str(key).lower() not in ("caption", "label"):
+            _check_small(key, value)
     plain = {**as_plain(fields), "tracks": [one.fields for one in tracks]}
     details = details_of(plain, root, name)
+    details.fields = named
     for draft, track in zip(details.drafts, tracks, strict=True):
         draft.masks, draft.array_lengths = track.masks or draft.masks, tuple(track.lengths)
     return Record(name, origin, details, span, None if audio is None else file(audio, "audio"))
+
+
+def _check_small(key: str, value: Any) -> None:
+    """In `meta` an array would become JSON, many times its size, which no span cuts."""
+    numbers, size, level = 0, 0, [value]
+    for _ in range(DEEPEST_NESTING):
+        arrays = (one for one in level if len(getattr(one, "shape", ())) and hasattr(one, "tolist"))
+        numbers += sum(math.prod(one.shape) for one in arrays if not isinstance(one, memoryview))
+        size += sum(len(one) for one in level if isinstance(one, bytes | bytearray | memoryview))
+        nested = (one for one in level if isinstance(one, Mapping | list | tuple))
+        level = [v for one in nested for v in (one.values() if isinstance(one, Mapping) else one)]
+        if not level:
+            break
+    if numbers > _MOST_NUMBERS:
+        raise Error(
+            f"{key} holds {numbers:,} numbers in arrays, and meta takes {_MOST_NUMBERS}. Make it "
+            f'a field, as in "fields": {{"{key}": {{"array": ...}}}}.'
+        )
+    if size > _MOST_BYTES:
+        raise Error(
+            f"{key} holds {size:,} bytes, and meta takes {_MOST_BYTES:,}. Make it a field, as in "
+            f'"fields": {{"{key}": {{"image": ...}}}}, or with "video" or "array".'
+        )
 
 
 class _Track:

@@ -10,6 +10,7 @@ from wdsvid.annotations.by_frame import by_frame
 from wdsvid.annotations.drafts import Detection, Draft
 from wdsvid.annotations.mask_files import MaskFiles, colour_value
 from wdsvid.errors import Error, about
+from wdsvid.sources.parsing.fields import fields_of
 from wdsvid.sources.parsing.text import TextReader
 from wdsvid.sources.parsing.values import (
     as_caption,
@@ -36,13 +37,14 @@ def read_sidecar(path: Path, reader: TextReader) -> Details:
 
 
 def details_of(fields: Mapping[str, Any], folder: Path, origin: object) -> Details:
-    """Mask paths start from `folder`. Messages name `origin`."""
+    """The paths of masks and fields start from `folder`. Messages name `origin`."""
     meta = dict(fields)
     caption, label, tracks = (pop_key(meta, key) for key in ("caption", "label", "tracks"))
     drafts = drafts_of([] if tracks is None else tracks, folder, origin)
+    named = fields_of(pop_key(meta, "fields"), folder)
     if isinstance(meta.get("meta"), Mapping):
         meta |= meta.pop("meta")
-    return Details(as_caption(caption, "caption", meta), as_label(label), meta, drafts)
+    return Details(as_caption(caption, "caption", meta), as_label(label), meta, drafts, named)
 
 
 def are_tracks(value: Any) -> bool:
