@@ -43,6 +43,11 @@ def info(dataset: str, where: str | None, clip_frames: int, as_json: bool) -> No
             click.echo(
                 f"  {printable(' '.join(name.replace('×', 'x').split())):>16} {bar} {count:,}"
             )
+    if overview.fields:
+        click.echo("\nfields")
+    for name, kinds in overview.fields.items():
+        counts_by_kind = (f"{kind} in {counted(n, 'sample')}" for kind, n in kinds.items())
+        click.echo(printable(f"  {name:>16} {', '.join(counts_by_kind)}"))
     for warning in overview.warnings:
         click.echo(f"\nWarning. {warning}")
 
@@ -113,7 +118,7 @@ def preview(
 @click.option("-o", "--out", required=True, type=click.Path(path_type=Path), help="A new folder.")
 @options.where
 def extract(dataset: str, out: Path, where: str | None) -> None:
-    """Write samples back out as videos, annotation JSON and mask PNGs, which `pack` reads.
+    """Write samples back out as videos, annotation JSON, masks and fields, which `pack` reads.
 
     Example: wdsvid extract shards -o videos --where "people >= 2"
     """

@@ -11,7 +11,7 @@ from wdsvid.errors import counted, one_line
 
 @click.command()
 @click.argument("dataset")
-@click.option("--deep", is_flag=True, help="Also decode every frame, sound and mask.")
+@click.option("--deep", is_flag=True, help="Also decode every frame, sound, mask and field.")
 @options.workers
 @options.as_json
 def verify(dataset: str, deep: bool, workers: int | None, as_json: bool) -> None:

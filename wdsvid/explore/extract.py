@@ -1,4 +1,4 @@
-"""Writing samples back out as videos, annotation JSON and mask PNGs, which `pack` reads again."""
+"""Writing samples back out as the files that `pack` reads: videos, JSON, masks and fields."""
 
 import json
 import re
@@ -13,18 +13,21 @@ from PIL import Image
 
 from wdsvid.annotations.tracks import Part, every_part
 from wdsvid.errors import Error, about
+from wdsvid.media.read.native import layout_of
 from wdsvid.media.read.packets import check_packets, read_packets
 from wdsvid.media.streams import Media, all_rows
 from wdsvid.packing.terminal import progress_bar
 from wdsvid.shards.dataset import Dataset
 from wdsvid.shards.format.sample import Sample
+from wdsvid.shards.format.stored_fields import StoredArray, StoredField, StoredVideo
 from wdsvid.sources.names import without_suffix
-from wdsvid.storage.ranges import chunks
+from wdsvid.storage.ranges import Bytes, MemoryBytes, chunks
 from wdsvid.view.video import Video
 
-_RESERVED = ("caption", "label", "tracks", "meta")
+_RESERVED = ("caption", "label", "tracks", "meta", "fields")
 _LONGEST_NAME = 240  # Bytes, leaving room for a suffix.
 _MASKS_AT_ONCE = 32
+_IMAGE_SUFFIXES = {"mjpeg": ".jpg", "png": ".png"}
 
 
 def extract(dataset: Dataset, folder: Path) -> None:
@@ -56,21 +59,28 @@ def _name_for(sample: Sample, taken: set[str]) -> str:
     name = "/".join(part.lstrip(".") for part in parts if part.strip("."))
     if span := sample["span"]:
         name += f"_{span['start']:.10g}-{span['end']:.10g}"
-    is_long = any(len(part.encode(errors="replace")) > _LONGEST_NAME for part in name.split("/"))
-    if is_long or not name or name.lower() in taken:
-        name = f"{re.sub(r'[^A-Za-z0-9_-]', '_', sample['__key__'])[:100]}-{len(taken)}"
-    taken.add(name.lower())
+    endings = ["", *(f".{_plain(one)}" for one in sample["fields"])]
+    longest = name + max(endings, key=len)
+    is_long = any(len(part.encode(errors="replace")) > _LONGEST_NAME for part in longest.split("/"))
+    if is_long or not name or any(f"{name}{one}".lower() in taken for one in endings):
+        name = f"{_plain(sample['__key__'])}-{len(taken)}"
+    taken.update(f"{name}{one}".lower() for one in endings)
     return name
+
+
+def _plain(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", text)[:100]
 
 
 def _write_sample(sample: Sample, base: Path) -> None:
     media = sample["video"].media
     base.parent.mkdir(parents=True, exist_ok=True)
-    if media.has_rgb or media.audio:
+    if media.is_image:
+        _write_image(StoredVideo(media, *layout_of(media.video), "bilinear", True, True), base)
+    elif media.has_rgb or media.audio:
         for stream in filter(None, [media.video if media.has_rgb else None, media.audio]):
             check_packets(stream.data, all_rows(stream.packets))
-        with Path(f"{base}.{'mp4' if media.has_rgb else 'm4a'}").open("wb") as file:
-            file.writelines(chunks(media.data))
+        _copy(media.data, Path(f"{base}.{'mp4' if media.has_rgb else 'm4a'}"))
     _write_flow(media, base)
     parts = every_part(sample["tracks"])
     meta = {key: value for key, value in sample["meta"].items() if key.lower() not in _RESERVED}
@@ -85,7 +95,44 @@ def _write_sample(sample: Sample, base: Path) -> None:
             for number, one in enumerate(parts)
         ],
     }
+    if stored := sample["fields"]:
+        stored.members().check()
+        fields["fields"] = {
+            name: _write_field(one, Path(f"{base}.{_plain(name)}")) for name, one in stored.items()
+        }
     Path(f"{base}.json").write_text(json.dumps(fields, indent=1), encoding="ascii")
+
+
+def _copy(data: Bytes, path: Path) -> Path:
+    with path.open("wb") as file:
+        file.writelines(chunks(data))
+    return path
+
+
+def _write_field(field: StoredField, base: Path) -> dict[str, Any]:
+    """Return its entry in the JSON."""
+    if isinstance(field, StoredArray):
+        entry = {"array": _copy(field.data, Path(f"{base}.safetensors")).name}
+        if field.rate:
+            return entry | {"rate": str(field.rate), "start": str(field.start)}
+        return entry | ({"per": "frame"} if field.per_frame else {})
+    settings = {"interpolation": field.interpolation}
+    if field.is_image:
+        return {"image": _write_image(field, base).name, "aligned": field.aligned, **settings}
+    return {"video": _copy(field.media.data, Path(f"{base}.mp4")).name, **settings}
+
+
+def _write_image(image: StoredVideo, base: Path) -> Path:
+    stream = image.media.video
+    if suffix := _IMAGE_SUFFIXES.get(stream.codec.name):
+        content = b"".join(map(bytes, read_packets(stream.data, stream.packets[0:1])))
+        if not any(stream.picture.orientation) or re.search(b"Exif|eXIf", content):
+            return _copy(MemoryBytes(content), Path(f"{base}{suffix}"))
+    if image.channels > 1 and image.dtype != np.uint8:  # Pillow writes no deep colour.
+        return _copy(stream.data, Path(f"{base}.mp4"))
+    pixels, path = image.frames()[0], Path(f"{base}.png")
+    Image.fromarray(pixels[..., 0] if image.channels == 1 else pixels).save(path)
+    return path
 
 
 def _write_flow(media: Media, folder: Path) -> None:

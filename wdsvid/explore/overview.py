@@ -1,6 +1,7 @@
 """A dataset's summary, from its indexes alone."""
 
-from collections import Counter
+import json
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
@@ -12,6 +13,7 @@ from rich.filesize import decimal
 
 from wdsvid.errors import counted
 from wdsvid.shards.dataset import Dataset, indexed_facts, subset_of, table_of
+from wdsvid.shards.format.facts import FIELD_KINDS
 
 _LONG_GOP = 100
 _MOST_BARS = 8
@@ -27,6 +29,8 @@ class Overview:
     seconds: float
     with_audio: int
     with_caption: int
+    stills: int
+    fields: dict[str, dict[str, int]]  # By name and then kind, how many samples have each.
     distributions: dict[str, dict[str, int]]
     warnings: list[str]
 
@@ -39,12 +43,14 @@ class Overview:
             f"({decimal(self.size_bytes)}): {self.frames:,} frames, "
             f"{self.seconds / seconds:,.1f} {unit}; "
             f"{self.with_audio:,} with sound, {self.with_caption:,} with a caption"
+            + f", {counted(self.stills, 'still image')}"
+            * bool(self.stills)
         )
 
 
 def overview_of(dataset: Dataset, clip_frames: int = 49) -> Overview:
     subset = subset_of(dataset)
-    table = table_of(subset, ("label", "people", *indexed_facts(subset)))
+    table = table_of(subset, ("label", "people", FIELD_KINDS, "is_image", *indexed_facts(subset)))
     labels = (
         one for label in table["label"] for one in (label if isinstance(label, list) else [label])
     )
@@ -53,11 +59,13 @@ def overview_of(dataset: Dataset, clip_frames: int = 49) -> Overview:
     return Overview(
         samples=len(subset),
         shards=len(subset.counts),
-        size_bytes=sum(shard.size for shard in subset.catalog.shards),
+        size_bytes=sum(tar.size for one in subset.catalog.shards for tar in one.tars.values()),
         frames=int(table["frames"].sum()),
         seconds=float(table["duration"].sum()),
         with_audio=int(table["has_audio"].sum()),
         with_caption=int(table["has_caption"].sum()),
+        stills=int(table["is_image"].sum()),
+        fields=_fields(table[FIELD_KINDS]),
         distributions={
             "duration": _durations(table["duration"]),
             "resolution": _commonest(zip(resolutions, counts.tolist(), strict=True)),
@@ -69,6 +77,14 @@ def overview_of(dataset: Dataset, clip_frames: int = 49) -> Overview:
         },
         warnings=_warnings(table, clip_frames),
     )
+
+
+def _fields(texts: list[str]) -> dict[str, dict[str, int]]:
+    fields: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for text, count in Counter(texts).items():
+        for name, kind in json.loads(text).items():
+            fields[name][kind] += count
+    return {name: dict(fields[name]) for name in sorted(fields)}
 
 
 def _durations(seconds: NDArray[Any]) -> dict[str, int]:
@@ -96,7 +112,7 @@ def _warnings(table: dict[str, Any], clip_frames: int) -> list[str]:
     unknown = np.zeros(len(is_bare), int)  # The first release's indexes have no facts of coding.
     troubles = [
         (
-            table["frames"] < clip_frames,
+            (table["frames"] < clip_frames) & ~table["is_image"],
             f"Too short for a clip of {clip_frames} frames",
             "Stages leave these out, or repeat frames.",
         ),

@@ -17,7 +17,7 @@ from wdsvid.media.ingest.files import Ingested, ingest, ingest_sound
 from wdsvid.media.ingest.images import ingest_images
 from wdsvid.media.streams import AudioStream, Media, VideoStream, clock
 from wdsvid.media.write.splice import Excerpt, SoundExcerpt, Splicer
-from wdsvid.media.write.transcode import transcode
+from wdsvid.media.write.transcode import Transcode, transcode
 from wdsvid.packing.settings import Settings
 from wdsvid.shards.format.sample import OPEN_END, Span
 from wdsvid.shards.format.tables import MOST_CLOCK_FRAMES
@@ -46,6 +46,7 @@ class Assembled:
     kept: NDArray[np.int64] | None  # Each frame's number there, unless they are all as they were.
     end: Fraction  # The second of the source at which it ends.
     timeline: VideoStream  # The frames and times of the whole source.
+    transcode: Transcode | None  # As it applies to this sample.
 
     @property
     def numbers(self) -> range:
@@ -87,8 +88,10 @@ class Assembler:
         listed = listed or (parts.whole.listed_frames if parts.whole else 0)
         if listed not in (0, len(parts.frames)):
             parts.remarks.add("miscounted")
-        if (wanted := self.settings.transcode) and parts.rgb:
-            wanted = replace(wanted, fps=None) if parts.is_image else wanted
+        wanted = self.settings.transcode
+        if wanted and (parts.is_image or not parts.rgb):
+            wanted = replace(wanted, fps=None)
+        if wanted and parts.rgb:
             if wanted.fps and (parts.flow or "miscounted" in parts.remarks):
                 raise Error(
                     "its flow or its list numbers its frames, which --fps would change. "
@@ -99,7 +102,7 @@ class Assembler:
             parts.rgb, parts.whole = Excerpt(stream, range(len(stream.frames))), None
             parts.remarks -= {"remuxed", "lossless"}
             parts.remarks |= {"transcoded", *changes}
-            settings = self.settings.transcode.as_dict()
+            settings = (self.settings.transcode or wanted).as_dict()
         media = parts.whole or self._join(record, parts)
         listed = listed if "miscounted" in parts.remarks else 0
         media = replace(media, listed_frames=listed, transcode=settings or None)
@@ -107,7 +110,9 @@ class Assembler:
         end = parts.start + media.video.duration
         count, step = parts.source_frames, 1 / self.settings.source_fps
         timeline = parts.timeline or (clock(count, step) if count else media.video)
-        return Assembled(media, parts.remarks, count, size, parts.frames, kept, end, timeline)
+        return Assembled(
+            media, parts.remarks, count, size, parts.frames, kept, end, timeline, wanted
+        )
 
     def _gather(self, record: Record) -> _Parts:
         origin, parts = record.origin, _Parts()

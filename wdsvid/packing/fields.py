@@ -14,11 +14,14 @@ from wdsvid.media.ingest.files import ingest
 from wdsvid.media.ingest.images import ingest_images
 from wdsvid.media.ingest.selection import Choice
 from wdsvid.media.read.native import layout_of
+from wdsvid.media.streams import VideoStream, all_rows
+from wdsvid.media.write.lossless import write_frames
 from wdsvid.media.write.splice import Excerpt
+from wdsvid.media.write.transcode import transcode
 from wdsvid.packing.assemble import Assembled, Assembler
 from wdsvid.shards.format.field_members import NewArray
 from wdsvid.shards.format.stored_fields import StoredArray, StoredVideo, rows_at
-from wdsvid.sources.field_inputs import ArrayInput, FieldInput, ImageInput, Values, VideoInput
+from wdsvid.sources.field_inputs import ArrayInput, FieldInput, ImageInput, VideoInput
 from wdsvid.sources.layouts.packed import read_packed
 from wdsvid.sources.origins import Images, MediaBytes, MediaFile, PackedSample
 from wdsvid.sources.record import Record
@@ -44,7 +47,7 @@ def fields_of(
     for name, source in sorted({**sources, **inputs}.items()):
         with about(f"field {name}"):
             if isinstance(source, ArrayInput):
-                values = _values(source, assembler)
+                values = assembler.once(source.origin, source.origin.read)
                 array = NewArray(*values, source.per_frame, source.rate, source.start)
                 fields[name] = _fitted_array(array, made, str(source.origin))
             elif isinstance(source, StoredArray):
@@ -95,8 +98,7 @@ def _ingested(field: VideoInput | ImageInput, assembler: Assembler) -> StoredVid
             media = ingest_images(images, assembler.settings.source_fps, str(origin), scratch).media
         else:
             raise Error(f"{origin}: it holds no frames. Check the path.")
-        channels, dtype = layout_of(media.video)
-        return StoredVideo(media, channels, np.dtype(dtype), "bilinear", False, True)
+        return StoredVideo(media, *layout_of(media.video), "bilinear", False, True)
 
     whole = replace(assembler.once(("field", origin), load), interpolation=field.interpolation)
     if isinstance(field, ImageInput):
@@ -111,12 +113,49 @@ def _fitted_pictures(field: StoredVideo, made: Assembled, assembler: Assembler) 
     if not field.is_image:
         _check_count(media.name, count, "frame", made)
     frames = range(1) if field.is_image else made.numbers
-    stream = media.video
-    if settings := assembler.settings.transcode:
-        raise NotImplementedError(settings)
-    elif len(frames) != count:
-        (stream,), _ = assembler.splicer.splice([Excerpt(stream, frames)], None)
+    if made.transcode:
+        stream = _transcoded(field, frames, made, assembler)
+    else:
+        stream = _cut(media.video, frames, assembler)
     return replace(field, media=replace(media, video=stream, audio=None))
+
+
+def _cut(stream: VideoStream, frames: range, assembler: Assembler) -> VideoStream:
+    if len(frames) == len(stream.frames):
+        return stream
+    return assembler.splicer.splice([Excerpt(stream, frames)], None)[0][0]
+
+
+def _transcoded(
+    field: StoredVideo, frames: range, made: Assembled, assembler: Assembler
+) -> VideoStream:
+    stream, settings = field.media.video, made.transcode
+    assert settings
+    kept = np.array(frames) if field.is_image or made.kept is None else made.kept
+    if field.is_ordinary:
+        if field.is_image:
+            timed, settings = stream, replace(settings, fps=None)
+        else:  # Whatever its own times are, with the video's it keeps the same frames.
+            rows, timeline = all_rows(stream.frames).copy(), made.timeline
+            rows["time"] = all_rows(timeline.frames)["time"]
+            timed = replace(
+                stream, frames=rows, time_base=timeline.time_base, visible=timeline.visible
+            )
+        lossy, its_kept, _ = transcode(Excerpt(timed, frames), settings, assembler.scratch)
+        if np.array_equal(its_kept, kept):
+            return lossy
+    width, height = stream.picture.upright_size
+    ratio = min(1, (settings.short_side or width) / min(width, height))
+    if ratio == 1 and np.array_equal(kept, frames):
+        return _cut(stream, frames, assembler)
+    return write_frames(
+        stream,
+        kept,
+        field.media.name,
+        size=(round(width * ratio), round(height * ratio)),
+        interpolation=field.interpolation,
+        scratch=assembler.scratch,
+    ).video
 
 
 def _check_count(name: str, count: int, noun: str, made: Assembled) -> None:
@@ -125,11 +164,6 @@ def _check_count(name: str, count: int, noun: str, made: Assembled) -> None:
             f"{name}: it has {counted(count, noun)}, but the video has {counted(frames, 'frame')}. "
             "Give one for each frame of the whole video."
         )
-
-
-def _values(field: ArrayInput, assembler: Assembler) -> Values:
-    origin = field.origin
-    return assembler.once(("array", str(origin), ascii(origin.stamps())), origin.read)
 
 
 def _read(stored: StoredArray) -> NewArray:
@@ -153,7 +187,9 @@ def _fitted_array(field: NewArray, made: Assembled, name: str) -> NewArray:
     begins, ends = timeline.start_of(made.numbers.start), timeline.start_of(made.numbers.stop)
     if field.frame_rows is None:
         # One that starts later may have been computed for just this span.
-        _check_cover(name, field, rate, (begins, ends) if field.start > 0 else (0, timeline.duration))
+        _check_cover(
+            name, field, rate, (begins, ends) if field.start > 0 else (0, timeline.duration)
+        )
     kept = np.array(made.numbers) if made.kept is None else made.kept
     old = rows_at(timeline, kept, rate, field.start)
     old = (old if field.frame_rows is None else field.frame_rows[kept]).clip(0, len(values) - 1)

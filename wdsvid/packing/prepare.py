@@ -15,12 +15,12 @@ from wdsvid.errors import Error, Outage, UnavailableError, UsageError
 from wdsvid.media.write.splice import Splicer
 from wdsvid.packing.assemble import Assembled, Assembler
 from wdsvid.packing.fields import field_digests, field_stamps, fields_of
-from wdsvid.shards.format.blocks import BlockReader
-from wdsvid.shards.format.field_lookup import Listing
-from wdsvid.shards.format.field_members import FIELDS_MEMBER, kind_of, write_fields
 from wdsvid.packing.plan import Job, input_bytes
 from wdsvid.packing.settings import Settings
+from wdsvid.shards.format.blocks import BlockReader
 from wdsvid.shards.format.facts import facts_of
+from wdsvid.shards.format.field_lookup import Listing
+from wdsvid.shards.format.field_members import FIELDS_MEMBER, kind_of, write_fields
 from wdsvid.shards.format.sample import OPEN_END, Description, make_key, write_members
 from wdsvid.shards.format.tables import MEDIA_MEMBER
 from wdsvid.shards.format.writer import Entry
@@ -163,6 +163,8 @@ def _prepare(record: Record, details: Details, assembler: Assembler, scratch: Pa
 
     mp4 = media.data if isinstance(media.data, FileBytes) else in_file(media.data)
     crc = crc_of(mp4)
+    # Spans of one video share their fields, which are then read once.
+    digests = assembler.once((*details.fields.items(),), lambda: field_digests(details.fields))
     description = Description(
         record.name,
         span,
@@ -170,7 +172,7 @@ def _prepare(record: Record, details: Details, assembler: Assembler, scratch: Pa
         details.label,
         details.meta,
         record.input_id(),
-        record.input_digests(details) | field_digests(details.fields),
+        record.input_digests(details) | digests,
         listing,
     )
     members = portable(write_members(description, media, parts, crc))

@@ -25,7 +25,9 @@ REMARKS = {
     "still": 'came from a still image. where="is_image" finds them.',
     "spanless": "had a span, which does not apply to a still image.",
     "fields": "had fields ({after}).",
-    "lossless": "could not be copied into MP4 and became lossless H.264 ({before} to {after}).",
+    "lossless": (
+        "could not be copied into MP4 and became lossless H.264 or FFV1 ({before} to {after})."
+    ),
     "transcoded": "got re-encoded for training ({before} to {after}).",
     "patched": 'had damaged frames, which were patched. where="patched_frames > 0" finds them.',
     "flac": "had sound that MP4 cannot hold, which became FLAC.",

@@ -2,8 +2,8 @@
 
 import hashlib
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -13,6 +13,7 @@ from wdsvid.annotations.tracks import every_part, stored_masks
 from wdsvid.errors import Error, MissingFileError, UnavailableError, about, counted
 from wdsvid.media.read.audio import read_audio
 from wdsvid.media.read.decode import decode_frames
+from wdsvid.media.streams import VideoStream
 from wdsvid.packing.executors import Death, ProcessPool
 from wdsvid.packing.finish import publish_manifest, tidy
 from wdsvid.packing.locks import Locks
@@ -22,10 +23,13 @@ from wdsvid.packing.state import OUTLINE_NAME
 from wdsvid.packing.terminal import progress_bar
 from wdsvid.shards.catalog import Catalog
 from wdsvid.shards.format.blocks import RESTORE
-from wdsvid.shards.format.facts import NUMBER_COLUMNS, TEXT_COLUMNS, facts_of
+from wdsvid.shards.format.facts import FIELD_KINDS, NUMBER_COLUMNS, TEXT_COLUMNS, facts_of
+from wdsvid.shards.format.field_lookup import fields_location
 from wdsvid.shards.format.index import PAGE_ROWS, Index, index_location
+from wdsvid.shards.format.layer import LayerIndex, LayerTar, TarFile, write_layer_index
 from wdsvid.shards.format.manifest import MANIFEST_NAME, Shard, check_shard_name
 from wdsvid.shards.format.sample import MEMBERS, Sample, check_members, read_sample, sample_name
+from wdsvid.shards.format.stored_fields import StoredVideo
 from wdsvid.shards.format.tar_members import Places, members_at, tar_samples
 from wdsvid.shards.format.writer import indexed
 from wdsvid.storage.faults import given_up
@@ -109,12 +113,7 @@ def _problems(deep: bool, shard: Shard) -> list[Problem]:
     problems: list[Problem] = []
 
     def note(error: object, key: str | None = None) -> None:
-        if isinstance(error, UnavailableError):
-            raise error
-        subject = sample_name(location, key) if key else location
-        problems.append(
-            Problem(location, key, f"{subject}: {str(error).removeprefix(f'{subject}: ')}")
-        )
+        problems.append(_problem(location, error, key))
 
     try:
         data = _whole(location)
@@ -139,10 +138,12 @@ def _problems(deep: bool, shard: Shard) -> list[Problem]:
     except Error as error:
         note(error)
 
+    with_fields: list[str] = []
     for number, (key, places) in enumerate(samples):
         members = members_at(data.file, places)
         try:
             facts = facts_of(location, key, members)
+            with_fields += [key] * (facts[FIELD_KINDS] != "{}")
             if not is_intact:
                 check_members(members)
             if rows and any(facts[name] != value for name, value in rows[number].items()):
@@ -151,7 +152,65 @@ def _problems(deep: bool, shard: Shard) -> list[Problem]:
                 _decode_all(read_sample(location, key, members))
         except Error as error:
             note(error, key)
+    if with_fields or shard.fields:
+        places_of = dict(samples)
+        read = (
+            read_sample(location, one, members_at(data.file, places_of[one])) for one in with_fields
+        )
+        problems += _field_problems(deep, shard, read)
     return problems
+
+
+def _field_problems(deep: bool, shard: Shard, samples: Iterable[Sample]) -> Iterator[Problem]:
+    location = fields_location(shard.location)
+
+    def problem(error: object, key: str | None = None) -> Problem:
+        return _problem(location, error, key)
+
+    try:
+        data = _whole(location)
+        found = TarFile(data.size, _sha256(data))
+        places = dict(tar_samples(data))
+    except Error as error:
+        yield problem(error)
+        return
+    expected = shard.fields  # A shard that is given by itself has no manifest.
+    try:
+        index = LayerIndex(LayerTar(location, base_sha256=shard.sha256))
+        indexed_tar = TarFile(index.filesize, index.sha256)
+        expected = expected or indexed_tar
+        if indexed_tar != expected or (found == expected and index.all_places() != places):
+            yield problem(f"its index does not describe it. {_REINDEX}")
+    except MissingFileError:
+        yield problem(f"its index is missing. {_REINDEX}")
+    except UnavailableError:
+        raise
+    except Error as error:
+        yield problem(str(error).replace(RESTORE, _REINDEX))
+    if expected not in (None, found):
+        yield problem(f"it fails its checksum. {RESTORE}")
+    for sample in samples:
+        key, fields = sample["__key__"], sample["fields"]
+        try:
+            members = fields.adopt(members_at(data.file, places.get(key, {})))
+            if expected != found:
+                members.check()
+            for one in fields.values():
+                if deep and isinstance(one, StoredVideo):
+                    with about(one.media.name):
+                        _decode_stream(one.media.video)
+                elif deep:
+                    one.read()
+        except Error as error:
+            yield problem(error, key)
+
+
+def _problem(location: str, error: object, key: str | None) -> Problem:
+    if isinstance(error, UnavailableError):
+        raise error
+    subject, cause = sample_name(location, key) if key else location, str(error)
+    is_named = cause.startswith((f"{subject}: ", f"{subject}, "))
+    return Problem(location, key, cause if is_named else f"{subject}: {cause}")
 
 
 def _index_rows(shard: Shard) -> Iterator[dict[str, Any]]:
@@ -170,10 +229,14 @@ def _index_rows(shard: Shard) -> Iterator[dict[str, Any]]:
         yield {"places": places, **facts} | ({} if digest is None else {"digest": digest})
 
 
+def _decode_stream(stream: VideoStream) -> None:
+    deque(decode_frames(stream, np.arange(len(stream.frames))), maxlen=0)
+
+
 def _decode_all(sample: Sample) -> None:
     media, frames = sample["video"].media, sample["video"].frame_indices
     for stream in [media.video] * media.has_rgb + list(media.flow):
-        deque(decode_frames(stream, np.arange(len(stream.frames))), maxlen=0)
+        _decode_stream(stream)
     if sound := media.audio:
         rate = sound.codec.sample_rate
         for start in range(*sound.visible, 60 * rate):
@@ -205,12 +268,14 @@ def reindex(location: str, workers: int) -> list[Shard]:
         for name, result in pool.map(partial(_index_of, output.location), names):
             if isinstance(result, Death):
                 raise Error(f"{output.location}/{name}: {result.cause}")
-            if name in listed and listed[name].sha256 != result[0].sha256:
-                raise Error(
-                    f"{output.location}/{name}: it is not the shard that {MANIFEST_NAME} lists. "
-                    f"Copy it again; or, if the tars are right, remove {MANIFEST_NAME} and run "
-                    "this again."
-                )
+            known = replace(listed[name], location=name).tars if name in listed else {}
+            for its_name, tar in reversed(result[0].tars.items()):
+                if known.get(its_name, tar).sha256 != tar.sha256:
+                    raise Error(
+                        f"{output.location}/{its_name}: it is not the shard that {MANIFEST_NAME} "
+                        f"lists. Copy it again; or, if the tars are right, remove {MANIFEST_NAME} "
+                        "and run this again."
+                    )
             results.append(result)
             advance(1)
     shards = [shard for shard, _, _ in results]
@@ -221,15 +286,16 @@ def reindex(location: str, workers: int) -> list[Shard]:
         if listed != (listed_shards(output) or {}) or output.has(OUTLINE_NAME):
             raise Error(f"{output.location}: it changed while it was indexed. Try again.")
         with output.scratch("all") as scratch:
-            for shard, index, _ in results:
-                output.write(index_location(shard.location), index, scratch)
+            for _, indexes, _ in results:
+                for name, index in indexes.items():
+                    output.write(index_location(name), index, scratch)
             publish_manifest(output, shards, scratch)
         tidy(output)
     return shards
 
 
-def _index_of(folder: str, name: str) -> tuple[Shard, bytes, str]:
-    """The shard, its index and its keys."""
+def _index_of(folder: str, name: str) -> tuple[Shard, dict[str, bytes], str]:
+    """The shard, the index of each of its tars, and its keys."""
     location = f"{folder}/{name}"
     data, facts, places = _whole(location), [], []
     with about(location):
@@ -243,4 +309,17 @@ def _index_of(folder: str, name: str) -> tuple[Shard, bytes, str]:
             check_members(members)
         places.append([its_places[suffix] for suffix in MEMBERS])
     keys = "\0".join(key for key, _ in samples)
-    return *indexed(name, facts, places, data.size, _sha256(data)), keys
+    shard, index = indexed(name, facts, places, data.size, _sha256(data))
+    with_fields = (one for one, row in zip(samples, facts, strict=True) if row[FIELD_KINDS] != "{}")
+    if not (wanted := dict(with_fields)):
+        return shard, {name: index}, keys
+    layer = _whole(fields_location(location))
+    with about(layer.file.location):
+        found = dict(tar_samples(layer))
+    for key, its_places in wanted.items():
+        fields = read_sample(location, key, members_at(data.file, its_places))["fields"]
+        with about(sample_name(layer.file.location, key)):
+            fields.adopt(members_at(layer.file, found.get(key, {}))).check()
+    tar = TarFile(layer.size, _sha256(layer))
+    indexes = {name: index, fields_location(name): write_layer_index(found, tar, shard.sha256)}
+    return replace(shard, fields=tar), indexes, keys

@@ -121,6 +121,6 @@ class Fields(Mapping[str, StoredField]):
             if isinstance(error, MissingFileError):
                 raise Error(
                     f"{self._subject}: the tar or its index is missing. Copy the dataset's "
-                    f"`{FIELDS_FOLDER}` folder with its shards; `wdsvid index` makes an index again."
+                    f"`{FIELDS_FOLDER}` folder too. `wdsvid index` makes a lost index again."
                 ) from error
             raise

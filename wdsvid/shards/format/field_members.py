@@ -26,11 +26,8 @@ _CRC_ROW, _FRAME_ROW = np.dtype([("crc", "<u4")]), np.dtype([("row", "<i8")])
 # By their names in safetensors.
 _DTYPES = {
     "BOOL": np.dtype("?"),
-    **{
-        f"{kind.upper()}{8 * size}": np.dtype(f"<{kind}{size}")
-        for kind, sizes in {"u": (1, 2, 4, 8), "i": (1, 2, 4, 8), "f": (2, 4, 8), "c": (8,)}.items()
-        for size in sizes
-    },
+    **{f"F{8 * n}": np.dtype(f"<f{n}") for n in (2, 4, 8)},
+    **{f"{kind.upper()}{8 * n}": np.dtype(f"<{kind}{n}") for kind in "iu" for n in (1, 2, 4, 8)},
 }
 _DTYPE_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
 _DTYPES["BF16"] = np.dtype("<u2")
@@ -80,8 +77,6 @@ def _write_pictures(writer: BlockWriter, name: str, field: StoredVideo) -> dict[
 
 def _write_array(writer: BlockWriter, name: str, field: NewArray) -> tuple[dict[str, Any], Bytes]:
     values = field.values.astype(field.values.dtype.newbyteorder("<"), copy=False)
-    if values.dtype not in _DTYPE_NAMES:
-        raise Error(f"field {name}: safetensors cannot hold {values.dtype}. Convert the array.")
     tensor = {
         "dtype": "BF16" if field.is_bfloat16 else _DTYPE_NAMES[values.dtype],
         "shape": values.shape,

@@ -38,12 +38,12 @@ class StoredVideo:
     @property
     def is_ordinary(self) -> bool:
         """Whether it is a picture to look at, so that its exact values do not matter."""
-        return (self.channels, self.dtype, self.interpolation) == (3, np.uint8, "bilinear")
+        return (self.channels, self.dtype.itemsize, self.interpolation) == (3, 1, "bilinear")
 
     def __len__(self) -> int:
         return len(self.media.video.frames)
 
-    def canvas(self, indices: Numbers, strips: tuple[Strip, Strip]) -> Any:
+    def canvas(self, indices: Numbers, strips: tuple[Strip, Strip]) -> Canvas | NativeCanvas:
         """For `render`. It draws each frame as (C, H, W) of `dtype`."""
         picture = self.media.video.picture
         if self.is_ordinary:

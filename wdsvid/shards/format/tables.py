@@ -104,10 +104,14 @@ def read_media(reader: BlockReader, members: dict[str, Bytes], name: str) -> Med
         within(int(videos[0].duration), 0, _LONGEST_FRAME * len(videos[0].frames))
     flow = tuple(videos[-2:]) if _FLOW[0] in names else ()
     facts = "rgb" in names, transcode, listed_frames
-    return Media(name, videos[0], audio, flow, *facts, is_image=bool(reader.directory.get("is_image")))
+    return Media(
+        name, videos[0], audio, flow, *facts, is_image=bool(reader.directory.get("is_image"))
+    )
 
 
-def read_video(reader: BlockReader, entry: dict[str, Any], members: dict[str, Bytes]) -> VideoStream:
+def read_video(
+    reader: BlockReader, entry: dict[str, Any], members: dict[str, Bytes]
+) -> VideoStream:
     width, height = (within(entry[side], 1, LARGEST_SIDE) for side in ("width", "height"))
     matrix = tuple(within(entry["display_matrix"][i]) for i in range(9))
     pixel_aspect = _ratio(entry["pixel_aspect"])
