@@ -175,6 +175,12 @@ def test_ffv1_is_used_only_where_h264_would_lose_something(tmp_path, pix_fmt, si
     assert_same(drawn(stream)[:, 3:], values[:, 3:])
 
 
+def test_alpha_beside_yuv_is_exact(tmp_path):
+    values = noise(4, 8, (18, 17))
+    stream = ingested(encode(tmp_path / "a.nut", values, "rawvideo", "yuva420p")).media.video
+    assert_same(drawn(stream)[:, 3], values[:, 3])
+
+
 def test_deep_colour_follows_its_matrix_and_is_not_tone_mapped(tmp_path):
     values = np.broadcast_to(np.uint16([400, 450, 600])[:, None, None], (1, 3, 16, 16))
     tags = {"colorspace": 9, "color_range": 1, "color_primaries": 9, "color_trc": 16}
@@ -189,12 +195,22 @@ def test_deep_colour_follows_its_matrix_and_is_not_tone_mapped(tmp_path):
 def test_the_transparency_of_webm_is_kept_where_it_shows(tmp_path, codec):
     values = np.full((3, 4, 48, 64), 128, np.uint8)
     values[:, 3] = 255
-    options = {"auto-alt-ref": "0", "qmin": "0", "qmax": "0"}
+    options = {"auto-alt-ref": "0", "crf": "4", "b": "5M"}
     opaque = ingested(encode(tmp_path / "opaque.webm", values, codec, "yuva420p", options))
     assert opaque.media.video.codec.name != "ffv1"
     values[2, 3, :, :32] = 40
     stream = ingested(encode(tmp_path / "a.webm", values, codec, "yuva420p", options)).media.video
     np.testing.assert_allclose(drawn(stream)[:, 3], values[:, 3], atol=2)
+
+
+def test_grey_h264_stays_grey_when_it_is_patched(tmp_path):
+    values = noise(1, 8)
+    path = encode(tmp_path / "a.mp4", values, "libx264", "gray", {"qp": "0", "g": "1"})
+    content, last = bytearray(path.read_bytes()), ingested(path).media.video.packets[4:5][0]
+    content[last["offset"] : last["offset"] + last["size"]] = b"\xff" * int(last["size"])
+    stream = ingest(MemoryBytes(bytes(content)), "a", fault_tol=1).media.video
+    assert stream.patched == (4,)
+    assert_same(drawn(stream), values[[0, 1, 2, 3, 3]])
 
 
 def test_floats_are_refused(tmp_path):
@@ -284,7 +300,7 @@ def test_written_frames_can_be_scaled_without_new_values(depth):
 def test_ffv1_transcodes(tmp_path, codec, pix_fmt, channels, bits):
     ramp = np.linspace(0, (1 << bits) - 1, 64) * np.linspace(1, 0.5, channels)[:, None, None]
     values = np.broadcast_to(ramp, (4, channels, 48, 64)).astype(noise(1, bits).dtype)
-    path = encode(tmp_path / "a.mov", values, codec, pix_fmt)
+    path = encode(tmp_path / ("a.mov" if codec == "png" else "a.mkv"), values, codec, pix_fmt)
     media = ingested(path).media
     new, kept, _ = transcode(Excerpt(media.video, range(1, 4)), Transcode())
     assert (media.video.codec.name, kept.tolist()) == ("ffv1", [1, 2, 3])

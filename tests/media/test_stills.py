@@ -32,7 +32,7 @@ def saved(image, kind, **options):
 
 def shown(content, mode="RGB"):
     image = ImageOps.exif_transpose(Image.open(BytesIO(content)))
-    return np.asarray(image.convert("RGBA").convert(mode))
+    return np.array(image.convert("RGBA").convert(mode))
 
 
 def ingested(content):
@@ -48,7 +48,7 @@ def assert_looks_right(media, content):
         assert_same(got, expected)
 
 
-@pytest.mark.parametrize("size", [(96, 64), (97, 61), (1, 1)])
+@pytest.mark.parametrize("size", [(90, 60), (99, 63), (1, 1)])
 @pytest.mark.parametrize(
     ("kind", "mode", "options", "channels", "is_copied"),
     [
@@ -82,8 +82,11 @@ def test_a_still_looks_as_in_pillow(kind, mode, options, channels, is_copied, si
     expected = np.atleast_3d(shown(content, {1: "L", 3: "RGB", 4: "RGBA"}[channels]))
     assert own.shape == expected.shape
     assert psnr(own, expected) > (40 if kind == "JPEG" else 100)
-    small = run({"video": wdsvid.Video.of(media)}, [stages.Resize(20, 30), stages.Decode()])
-    assert psnr(channels_last(small["video"]), antialiased(shown(content)[None], 30, 20)) > 33
+    width, height = (-(-side // 3) for side in size)
+    small = run({"video": wdsvid.Video.of(media)}, [stages.Resize(height, width), stages.Decode()])
+    assert (
+        psnr(channels_last(small["video"]), antialiased(shown(content)[None], width, height)) > 33
+    )
 
 
 def test_a_png_of_16_bits_keeps_them(tmp_path):

@@ -19,7 +19,8 @@ Packets = Iterator["av.Packet[Any]"]
 TICKS_A_FRAME = 16  # Where the frame rate is steady.
 
 # With keyframes alone, a clip costs only its own frames. Packets have checksums already.
-_FFV1 = {"level": "3", "g": "1", "slicecrc": "0", "coder": "range_tab"}
+_FFV1 = {"g": "1", "slicecrc": "0", "coder": "range_tab"}
+_SLICED_SIDE = 16  # Version 3, which records interlacing, cuts frames into slices and needs room.
 
 
 @contextmanager
@@ -71,7 +72,9 @@ def add_encoder(
     rate: Fraction,
     options: dict[str, str] | None = None,
 ) -> av.VideoStream:
-    options = dict(_FFV1) if codec == "ffv1" else options
+    if codec == "ffv1":
+        is_sliced = min(picture.width, picture.height) >= _SLICED_SIDE
+        options = _FFV1 | {"level": "3" if is_sliced else "1"}
     stream = cast(av.VideoStream, container.add_stream(codec, options=options))
     encoder = stream.codec_context
     encoder.width, encoder.height, encoder.pix_fmt = picture.width, picture.height, pixel_format

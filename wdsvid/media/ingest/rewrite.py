@@ -34,7 +34,14 @@ from wdsvid.media.muxing import (
     writing_mp4,
 )
 from wdsvid.media.read.packets import NotAddressable
-from wdsvid.media.read.planes import Precision, converted, precision_of
+from wdsvid.media.read.planes import (
+    Precision,
+    converted,
+    frame_of,
+    is_monochrome_h264,
+    planes_of,
+    precision_of,
+)
 from wdsvid.media.read.tone_mapping import HDR_TRANSFERS
 from wdsvid.media.streams import Picture, VideoCodec
 from wdsvid.media.timing import (
@@ -211,6 +218,9 @@ def _encode(opened: Input, seen: Survey, container: OutputContainer) -> Packets:
         is_as_decoded = _fits_x264(seen)
         codec, pixel_format = "libx264" if is_as_decoded else "libx264rgb", "rgb24"
     pixel_format = cast(str, seen.pixel_format) if is_as_decoded else pixel_format
+    grey = Precision(1, seen.precision.bits)
+    is_grey = codec == "libx264" and is_monochrome_h264(seen.codec)
+    pixel_format = grey.pixel_format if is_grey else pixel_format
     options = {"qp": "0", "preset": "veryfast", "g": "24"}
     if seen.is_interlaced and picture.height % (4 if "420" in pixel_format else 2) == 0:
         options["flags"] = "+ildct"  # So that it can still be found, and deinterlaced.
@@ -226,7 +236,9 @@ def _encode(opened: Input, seen: Survey, container: OutputContainer) -> Packets:
         reformatter = VideoReformatter()
         decoded = seen.play(opened.video.codec_context, opened.packets(opened.video))
         for frame, time in zip(decoded, seen.times, strict=False):
-            if not is_as_decoded:
+            if is_grey:
+                frame = frame_of(np.stack(planes_of(frame, grey, reformatter, False)), grey)
+            elif not is_as_decoded:
                 frame = converted(frame, pixel_format, reformatter, (picture.width, picture.height))
             frame.pts, frame.time_base = int(time), seen.time_base
             frame.pict_type = av.video.frame.PictureType.NONE

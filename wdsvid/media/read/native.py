@@ -89,7 +89,7 @@ def _nearest(plane: NDArray[Any], width: int, height: int) -> NDArray[Any]:
         (2 * np.arange(new) + 1) * old // (2 * new)
         for old, new in zip(plane.shape, (height, width), strict=True)
     )
-    return plane[rows].take(columns, axis=1)
+    return np.take(plane[rows], columns, axis=1)
 
 
 def _bilinear(plane: NDArray[Any], width: int, height: int) -> NDArray[Any]:

@@ -6,12 +6,13 @@ import av
 import numpy as np
 from av.video.reformatter import Interpolation as Flags
 from av.video.reformatter import VideoReformatter
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from wdsvid.media.streams import UNSPECIFIED, VideoCodec
 
-LIKE_LIBJPEG = Flags.BILINEAR | Flags.FULL_CHR_H_INT | Flags.ACCURATE_RND
+_LIKE_LIBJPEG = Flags.BILINEAR | Flags.FULL_CHR_H_INT | Flags.ACCURATE_RND
 
+_JPEG_FORMATS = ("yuvj420p", "yuvj422p", "yuvj440p")  # Those with chroma for pairs of pixels.
 _HIGH_PROFILES = (44, 100, 110, 122, 244)  # Of H.264. Only these can be monochrome.
 
 
@@ -52,7 +53,8 @@ def is_transparent(frame: av.VideoFrame) -> bool:
 def is_monochrome_h264(codec: VideoCodec) -> bool:
     """FFmpeg decodes it with flat chroma, so only its sequence parameter set can tell."""
     record = codec.extradata
-    if codec.name != "h264" or len(record) < 14 or record[9] not in _HIGH_PROFILES:
+    is_avcc = codec.name == "h264" and len(record) >= 14 and record[0] == 1 and record[5] & 31
+    if not is_avcc or record[9] not in _HIGH_PROFILES:
         return False
     bits = f"{int.from_bytes(record[12:14], 'big'):016b}"
     after_id = 2 * bits.find("1") + 1  # Both the id and the chroma format are Exp-Golomb codes.
@@ -67,12 +69,32 @@ def converted(
     flags: int | None = None,
 ) -> av.VideoFrame:
     """The frame in another format, with no change of primaries or transfer."""
+    width, height = size
     tags = frame.color_primaries, frame.color_trc
     frame.color_primaries = frame.color_trc = UNSPECIFIED  # swscale rejects some.
     try:
-        return reformatter.reformat(frame, *size, pixel_format, interpolation=flags, threads=1)
+        return reformatter.reformat(
+            frame, width, height, pixel_format, interpolation=flags, threads=1
+        )
     finally:
         frame.color_primaries, frame.color_trc = tags
+
+
+def like_libjpeg(
+    frame: av.VideoFrame, pixel_format: str, reformatter: VideoReformatter, size: tuple[int, int]
+) -> av.VideoFrame:
+    """With chroma interpolated, as image libraries do. An odd side may gain a pixel."""
+    is_odd = frame.width % 2 or frame.height % 2
+    if is_odd and frame.format.name in _JPEG_FORMATS and size == (frame.width, frame.height):
+        # swscale would squeeze the chroma of the last, incomplete pair into the picture.
+        size = frame.width + frame.width % 2, frame.height + frame.height % 2
+        even = av.VideoFrame(*size, frame.format.name)
+        even.colorspace, even.color_range = frame.colorspace, frame.color_range
+        for old, new in zip(frame.planes, even.planes, strict=True):
+            margins = (0, new.height - old.height), (0, new.width - old.width)
+            _values(new, np.uint8)[:] = np.pad(_values(old, np.uint8), margins, "edge")
+        frame = even
+    return converted(frame, pixel_format, reformatter, size, _LIKE_LIBJPEG)
 
 
 def planes_of(
@@ -80,16 +102,22 @@ def planes_of(
 ) -> list[NDArray[Any]]:
     """An (H, W) array for grey, or for each of red, green, blue and perhaps alpha."""
     channels, bits = precision
-    if channels == 1:  # Luma is taken as it lies, so that no range tag can stretch it.
-        if not (frame.format.name.startswith("yuv") and bits_of(frame) == bits):
-            frame = converted(frame, precision.pixel_format, reformatter)
-        return [_values(frame.planes[0], precision.dtype)]
+    # Luma and alpha are taken as they lie, so that nothing stretches or rounds them.
+    is_plain = frame.format.name.startswith("yuv") and bits_of(frame) == bits
+    if channels == 1:
+        grey = frame if is_plain else converted(frame, precision.pixel_format, reformatter)
+        return [_values(grey.planes[0], precision.dtype)]
     if bits == 8:  # Packed, because those are the values of a plain decode.
-        packed, flags = "rgb24" if channels == 3 else "rgba", LIKE_LIBJPEG if from_images else None
-        pixels = converted(frame, packed, reformatter, flags=flags).to_ndarray()
-        return list(np.moveaxis(pixels, -1, 0))
-    planes = converted(frame, precision.pixel_format, reformatter).planes
-    return [_values(planes[number], precision.dtype) for number in (2, 0, 1, 3)[:channels]]
+        width, height = size = frame.width, frame.height
+        convert = like_libjpeg if from_images else converted
+        packed = convert(frame, "rgb24" if channels == 3 else "rgba", reformatter, size)
+        planes = list(np.moveaxis(packed.to_ndarray()[:height, :width], -1, 0))
+    else:
+        green, blue, red, *alpha = converted(frame, precision.pixel_format, reformatter).planes
+        planes = [_values(plane, precision.dtype) for plane in (red, green, blue, *alpha)]
+    if is_plain and len(frame.planes) == channels == 4:
+        planes[3] = _values(frame.planes[3], precision.dtype)
+    return planes
 
 
 def frame_of(pixels: NDArray[Any], precision: Precision) -> av.VideoFrame:
@@ -108,5 +136,5 @@ def frame_of(pixels: NDArray[Any], precision: Precision) -> av.VideoFrame:
     return frame
 
 
-def _values(plane: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
+def _values(plane: Any, dtype: DTypeLike) -> NDArray[Any]:
     return np.frombuffer(plane, dtype).reshape(plane.height, -1)[:, : plane.width]

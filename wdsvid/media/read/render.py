@@ -13,7 +13,7 @@ from wdsvid.errors import Error
 from wdsvid.media.read.decode import Decoder, decode_frames
 from wdsvid.media.read.filters import Graph, Interpolation, Layout, placing_filters
 from wdsvid.media.read.native import NativeCanvas
-from wdsvid.media.read.planes import LIKE_LIBJPEG
+from wdsvid.media.read.planes import like_libjpeg
 from wdsvid.media.read.strips import Strip
 from wdsvid.media.read.swscale import FAST_FORMATS, Converter, can_convert
 from wdsvid.media.read.tone_mapping import DEEP_RGB, HDR_TRANSFERS, tone_table
@@ -128,9 +128,10 @@ class Canvas:
         if not self._is_converted_whole:
             return frame
         size = self._picture.width, self._picture.height
-        flags = LIKE_LIBJPEG if self._picture.from_images else None
         rgb = DEEP_RGB if self._table else "rgb24"
-        return self._reformatter.reformat(frame, *size, rgb, interpolation=flags, threads=1)
+        if self._picture.from_images:
+            return like_libjpeg(frame, rgb, self._reformatter, size)
+        return self._reformatter.reformat(frame, *size, rgb, threads=1)
 
     def _filtered(self, frame: av.VideoFrame) -> av.VideoFrame:
         return frame if self._graph is None else self._graph(frame)
