@@ -12,6 +12,15 @@ _strict_option = click.option(
 )
 
 
+def _each_name_once(
+    context: click.Context, option: click.Parameter, values: tuple[str, ...]
+) -> dict[str, str]:
+    pairs = options.name_value_pairs(context, option, values)
+    if len(pairs) < len(values):
+        raise click.BadParameter("two have the same name. Rename one.")
+    return pairs
+
+
 @click.command()
 @click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
 @click.option("-o", "--out", metavar="OUT", required=True, help="Folder or URL for the shards.")
@@ -45,7 +54,7 @@ _strict_option = click.option(
     multiple=True,
     callback=options.name_value_pairs,
     help="A manifest's column for path, caption, label, audio, start, end, start_frame, "
-    "end_frame, timestamp or tracks.",
+    "end_frame, timestamp, tracks or fields.",
 )
 @click.option(
     "--separator", help="Between the fields of a list or manifest.  [default: recognised]"
@@ -69,6 +78,16 @@ _strict_option = click.option(
 @click.option(
     "--image-tmpl", help="Names of frames, such as img_{:05d}.jpg.  [default: recognised]"
 )
+@click.option("--images", is_flag=True, help="Pack images as stills even if they have no caption.")
+@click.option(
+    "--field",
+    "fields",
+    metavar="NAME=WHERE",
+    multiple=True,
+    callback=_each_name_once,
+    help="A video, image or array for each sample. WHERE is a folder, an ending or a column, then "
+    "any settings: depth=.depth.mkv,interpolation=nearest.",
+)
 @click.option(
     "--source-fps", default="29.97", show_default=True, help="Frame rate of frame folders and LMDB."
 )
@@ -87,9 +106,9 @@ _strict_option = click.option(
 def pack(sources: tuple[str, ...], out: str, ray: str | None, **given: Any) -> None:
     """Pack videos and their annotations into shards.
 
-    A SOURCE is a video, a folder, a manifest, a list, an LMDB database or a WebDataset tar, as a
-    path or URL. Bad inputs are left out, and listed here and in the output folder. If it is
-    stopped, the same command continues.
+    A SOURCE is a video, an image, a folder, a manifest, a list, an LMDB database or a WebDataset
+    tar, as a path or URL. Bad inputs are left out, and listed here and in the output folder. If it
+    is stopped, the same command continues.
 
     Example: wdsvid pack my_videos -o shards
     """

@@ -24,6 +24,7 @@ from wdsvid.packing.state import Outline
 from wdsvid.packing.summary import Summary, summarise, unused_pngs
 from wdsvid.packing.terminal import announce, progress_bar
 from wdsvid.shards.format.manifest import MANIFEST_NAME
+from wdsvid.sources.field_options import field_options
 from wdsvid.sources.finding import find_inputs
 from wdsvid.sources.origins import MediaFile, PackedSample
 from wdsvid.sources.parsing.text import check_encoding
@@ -58,6 +59,8 @@ def pack(
     list_form: Literal["range", "count", "labels", "label-range", "offset"] | None = None,
     exact_ranges: bool = False,
     image_tmpl: str | None = None,
+    images: bool = False,
+    fields: Mapping[str, Location] | None = None,
     source_fps: float | str = 29.97,
     flow: Location | None = None,
     audio: Location | None = None,
@@ -107,6 +110,8 @@ def pack(
         list_form=list_form,
         exact_ranges=exact_ranges,
         image_tmpl=image_tmpl,
+        images=bool(images),
+        fields=field_options(fields),
         flow=None if flow is None else str(flow),
         sound=None if audio is None else str(audio),
     )

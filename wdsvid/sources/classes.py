@@ -11,7 +11,7 @@ from pathlib import Path
 from wdsvid.errors import Error
 from wdsvid.sources.companions import by_key, companions_of
 from wdsvid.sources.inventory import Inventory
-from wdsvid.sources.names import is_video_name
+from wdsvid.sources.names import is_image_name, is_video_name
 from wdsvid.sources.parsing.text import TextReader
 from wdsvid.sources.record import Details, Found, Record, Source
 
@@ -39,7 +39,7 @@ def label_by_class(found: Found, records: list[Record], source: Source) -> None:
         by_split[root / path[0] if has_splits else root].update(path[has_splits:-1][:1])
     splits = [] if has_splits else _other_splits(root, inventory)
     for split in splits:
-        by_split[split] = set(_classes_in(split, inventory, is_asked))
+        by_split[split] = set(_classes_in(split, source, is_asked))
         if error := inventory.unreadable.get(split):
             raise Error(f"{root}, whose labels depend on the splits beside it: {error}")
     uses = Counter(name for names in by_split.values() for name in names)
@@ -105,11 +105,15 @@ def _other_splits(root: Path, inventory: Inventory) -> list[Path]:
     return [root.parent / name for name in names if name != root.name and _form(name) == form]
 
 
-def _classes_in(split: Path, inventory: Inventory, at_any_depth: bool) -> Iterator[str]:
+def _classes_in(split: Path, source: Source, at_any_depth: bool) -> Iterator[str]:
+    inventory = source.inventory
     for name in inventory.folder(split).subfolders:
         for path, folder in inventory.walk(split / name):
             depth = 0 if at_any_depth else len(path.parents) - len(split.parents) - 1
-            has_videos = not depth and any(map(is_video_name, folder.files))
+            has_stills = source.options.images and (
+                folder.images or any(map(is_image_name, folder.files))
+            )
+            has_videos = not depth and (has_stills or any(map(is_video_name, folder.files)))
             if has_videos or (folder.has_frames and (at_any_depth or depth == 1)):
                 yield name
                 break

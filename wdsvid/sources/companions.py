@@ -11,12 +11,19 @@ from unicodedata import normalize
 
 from wdsvid.errors import Error, about
 from wdsvid.sources.frame_folders import FrameFolder
-from wdsvid.sources.names import SOUND_SUFFIXES, VIDEO_SUFFIXES, Finder, cleaned, joined
+from wdsvid.sources.names import (
+    SOUND_SUFFIXES,
+    VIDEO_SUFFIXES,
+    Finder,
+    cleaned,
+    is_image_name,
+    joined,
+)
 from wdsvid.sources.origins import MediaFile
 from wdsvid.sources.parsing.fields import merged
 from wdsvid.sources.parsing.sidecar import check_distinct, read_sidecar
 from wdsvid.sources.parsing.text import TextReader
-from wdsvid.sources.parsing.values import as_caption, as_object, pop_key
+from wdsvid.sources.parsing.values import as_caption, as_object, is_only_numbers, pop_key
 from wdsvid.sources.record import Details, Record, Source
 from wdsvid.sources.tally import Tally
 from wdsvid.storage.locations import is_http, is_url
@@ -85,7 +92,9 @@ class Attacher:
             return record
         if self._inventory.tops:
             self._inventory.claimed.update(filter(None, (text, json)))
-        read = partial(_read, record.read_details, bool(record.span), listed, text, json)
+            self._source.annotations.extend(filter(None, [json]))
+        is_still = is_image_name(name)
+        read = partial(_read, record.read_details, bool(record.span), is_still, listed, text, json)
         return record._replace(read_details=read)
 
     def _names_in(self, folder: str) -> dict[str, str]:
@@ -151,7 +160,13 @@ class Attacher:
 
 
 def _read(
-    own: Any, is_span: bool, listed: Any, text: str | None, json: str | None, reader: TextReader
+    own: Any,
+    is_span: bool,
+    is_still: bool,
+    listed: Any,
+    text: str | None,
+    json: str | None,
+    reader: TextReader,
 ) -> Details:
     first: Details = own(reader)
     second = read_sidecar(path_of(json), reader) if json else Details()
@@ -164,6 +179,9 @@ def _read(
         details.fields = merged(second.fields, first.fields)
     with about(text):
         written = as_caption(reader.text(path_of(text)).strip(), "txt", {}) if text else ""
+    if is_still and written and is_only_numbers(written):
+        details.meta.setdefault("txt", written)
+        written = ""
     listed = as_caption(
         listed[0] if listed and len(listed) == 1 else listed, "captions", details.meta
     )

@@ -13,11 +13,13 @@ from wdsvid.errors import Error, MissingFileError, UsageError, check_choice
 from wdsvid.redaction import redacted
 from wdsvid.sources.classes import in_split
 from wdsvid.sources.companions import Attacher
+from wdsvid.sources.field_files import claim_left_over, fields_among
+from wdsvid.sources.field_joining import join_field
 from wdsvid.sources.frame_folders import check_template
 from wdsvid.sources.inventory import Inventory
 from wdsvid.sources.joining import Role, join
 from wdsvid.sources.layouts import consisid, folder, lists, manifest, panda, python_records, tars
-from wdsvid.sources.names import joined, name_below
+from wdsvid.sources.names import is_image_name, is_video_name, joined, name_below
 from wdsvid.sources.origins import PackedSample
 from wdsvid.sources.parsing.columns import check_columns
 from wdsvid.sources.parsing.list_lines import FORMS
@@ -37,6 +39,7 @@ LAYOUTS = {
     "folder": folder,
     "classes": folder,
 }
+_MOST_NAMES = 20  # Of fields, in the summary.
 
 
 def find_inputs(sources: Any, options: Options) -> Found:
@@ -50,11 +53,16 @@ def find_inputs(sources: Any, options: Options) -> Found:
     given = iter([sources] if isinstance(sources, str | PathLike | Mapping) else sources)
     if (first := next(given, None)) is None:
         raise UsageError("there are no sources. Give at least one folder, video, list or record.")
-    inventory = Inventory(options.output)
+    inventory = Inventory(options.output, options.fields)
     if isinstance(first, Mapping):
-        findings = [python_records.find(chain([first], given), options)]
+        findings = [python_records.find(chain([first], given), options, inventory)]
     else:
-        findings = [_find_at(_as_path(one), options, inventory) for one in (first, *given)]
+        paths = [*map(_as_path, (first, *given))]
+        # A pattern such as *.mp4 also names the files that serve as fields.
+        files = [one for one in paths if is_video_name(one.name) or is_image_name(one.name)]
+        source = Source(paths[0], options, inventory, TextReader(options.encoding))
+        fields = fields_among(files, [], source)
+        findings = [_find_at(one, options, inventory) for one in paths if one not in fields]
     if len({tuple(one.classes) for one in findings if one.classes}) > 1:
         raise Error(
             "the sources have different class folders, so their labels would disagree. Pack them "
@@ -73,6 +81,8 @@ def find_inputs(sources: Any, options: Options) -> Found:
     for role in roles:
         if getattr(options, role):
             found.records = join(found.records, role, options, inventory, found.notes)
+    for option in options.fields:
+        found.records = join_field(found.records, option, inventory, found.notes)
     found.records = _accounted(found.records, found, findings, inventory)
     return found
 
@@ -115,8 +125,8 @@ def _find_at(path: Path, options: Options, inventory: Inventory) -> Found:
                 found.records = _completed(found.records, found, source)
                 return found
     raise Error(
-        f"{path}: it is not a video, a folder, a manifest, a list or a tar. Give one of those, or "
-        f"name its layout with --layout ({', '.join(LAYOUTS)})."
+        f"{path}: it is not a video, an image, a folder, a manifest, a list or a tar. Give one of "
+        f"those, or name its layout with --layout ({', '.join(LAYOUTS)})."
     )
 
 
@@ -126,7 +136,12 @@ def _completed(records: Iterable[Record], found: Found, source: Source) -> Itera
     yield from (
         Attacher(source, found.tally).attach(records) if source.options.companions else records
     )
-    found.tally.add(f"Read {{source}}, as {found.reading}.", source.path)
+    if source.is_folder:
+        claim_left_over(source)
+    names = sorted(source.field_names.union(one.name for one in source.options.fields))
+    shown = ", ".join(names[:_MOST_NAMES]) + ", ..." * (len(names) > _MOST_NAMES)
+    fields = f", with the field{'s' * (len(names) > 1)} {shown}" if names else ""
+    found.tally.add(f"Read {{source}}, as {found.reading}{fields}.", source.path)
     for file, kind in source.reader.notes.items():
         found.tally.add(kind, file)
 

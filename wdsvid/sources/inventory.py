@@ -3,24 +3,29 @@
 import os
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import filterfalse
 from pathlib import Path
 from typing import NamedTuple
 
 from wdsvid.errors import Error, UsageError
-from wdsvid.sources.names import NUMBERED_IMAGE, TAR_SUFFIXES, VIDEO_SUFFIXES
+from wdsvid.sources.field_options import FieldOption
+from wdsvid.sources.names import NUMBERED_IMAGE, TAR_SUFFIXES, VIDEO_SUFFIXES, is_image_name
 from wdsvid.sources.tally import Tally
 from wdsvid.storage.locations import is_url
-from wdsvid.storage.paths import listing
+from wdsvid.storage.paths import listing, path_of
 
 _MOST_KINDS = 20
 _OUTPUT = re.compile(r"shard-\d+\..*|wdsvid.*\.json|README\.md")
 _HINTS = {
     **dict.fromkeys(VIDEO_SUFFIXES, " --layout folder packs videos wherever they are."),
     **dict.fromkeys(TAR_SUFFIXES, " Give tars by name, or use --layout webdataset."),
-    **dict.fromkeys((".jpg", ".jpeg"), " Give frame folders by themselves, and flow with --flow."),
+    **dict.fromkeys(
+        (".jpg", ".jpeg"),
+        " Give frame folders by themselves, and flow with --flow. --images packs stills.",
+    ),
+    **dict.fromkeys((".npy", ".npz", ".safetensors"), " --field packs arrays."),
 }
 
 
@@ -44,7 +49,7 @@ def unused(suffix: str, noun: str = "file") -> str:
 
 
 class Inventory:
-    def __init__(self, output: str = "") -> None:
+    def __init__(self, output: str = "", fields: Sequence[FieldOption] = ()) -> None:
         self.output = output  # It may lie in a source.
         self.tops: list[Path] = []  # The sources that are folders.
         self.unreadable: dict[Path, Error] = {}
@@ -52,7 +57,21 @@ class Inventory:
         self.claimed: set[str] = set()  # Files, and folders for their numbered images.
         self.companions: dict[str, dict[str, str]] = {}  # What could be one, by folder.
         self.captions: dict[str, list[str]] = {}  # From files that list them, by video.
+        self.own_fields: set[str] = set()  # Those of `--field` that a layout fills, as by a column.
+        self._endings = [one for one in fields if one.is_ending]
+        self._field_folders = [path_of(one.where) for one in fields if not one.is_ending]
         self._folders: dict[Path, Folder] = {}
+
+    def is_field(self, location: str, top: Path) -> bool:
+        """Whether `--field` takes this file or folder of the source `top`."""
+        return any(one.ends(location) for one in self._endings) or any(
+            f"{location}/".startswith(f"{one}/") and top in one.parents
+            for one in self._field_folders
+        )
+
+    def names_in(self, path: Path) -> list[str]:
+        """Its files with its numbered images, for which it is listed again."""
+        return listing(path)[1]
 
     def folder(self, path: Path, keep: bool = True) -> Folder:
         """One that cannot be listed is empty."""
@@ -108,9 +127,13 @@ class Inventory:
     def unclaimed(self) -> tuple[Tally, Tally]:
         """By kind; and PNGs by folder, as only a worker learns which of those are masks."""
         kinds, pngs = Tally(), Tally()
+        singly = {one.rpartition("/")[0] for one in self.claimed if is_image_name(one)}
         for path, folder in dict(one for top in self.tops for one in self.walk(top)).items():
             left = Tally({} if str(path) in self.claimed else folder.images)
-            for name in folder.files:
+            names = folder.files
+            if left and str(path) in singly:  # Some of its numbered images are stills or fields.
+                left, names = Tally(), self.names_in(path)
+            for name in names:
                 location = f"{path}/{name}"
                 if str(path) == self.output and _OUTPUT.fullmatch(name):
                     continue

@@ -2,7 +2,7 @@
 
 import hashlib
 import zlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
@@ -13,6 +13,7 @@ from wdsvid.annotations.drafts import Draft
 from wdsvid.redaction import redacted
 from wdsvid.shards.format.sample import Label, Span
 from wdsvid.sources.field_inputs import FieldInput
+from wdsvid.sources.field_options import FieldOption
 from wdsvid.sources.inventory import Inventory
 from wdsvid.sources.names import name_below
 from wdsvid.sources.origins import Images, MediaBytes, MediaFile, Origin, PackedSample
@@ -122,6 +123,8 @@ class Options:
     list_form: str | None = None
     exact_ranges: bool = False
     image_tmpl: str | None = None
+    images: bool = False
+    fields: tuple[FieldOption, ...] = ()
     flow: str | None = None
     sound: str | None = None
     encoding: str | None = None
@@ -137,6 +140,9 @@ class Source:
     options: Options
     inventory: Inventory
     reader: TextReader
+    field_names: set[str] = field(default_factory=set)  # Those that planning has come across.
+    annotations: list[str] = field(default_factory=list)  # The JSONs of a folder's records.
+    named: dict[str, Collection[str]] = field(default_factory=dict)  # The files that each names.
 
     @cached_property
     def is_folder(self) -> bool:

@@ -170,6 +170,7 @@ def _add_dataset(
     found: Found, videos: Path, caption_files: list[Path], base: Path, source: Source
 ) -> None:
     names = list(filter(is_video_name, source.inventory.folder(videos).files))
+    names = [name for name in names if not source.inventory.is_field(name, videos)]
     if error := source.inventory.unreadable.get(videos):
         raise error
     own = *caption_files, base / BOXES_FOLDER, base / TRACKS_FOLDER

@@ -3,12 +3,14 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import Any
 
 from wdsvid.errors import Error, UsageError, about
+from wdsvid.sources.field_files import claim_fields
 from wdsvid.sources.frame_folders import FrameFolder
 from wdsvid.sources.layouts.folder import videos_in
 from wdsvid.sources.layouts.panda import span_details
@@ -18,6 +20,7 @@ from wdsvid.sources.names import (
     Finder,
     are_clean_videos,
     cleaned,
+    is_image_name,
     is_sound_name,
     is_video_name,
     joined,
@@ -87,10 +90,10 @@ class _Rows:
     def __init__(self, file: Path, found: Found, source: Source) -> None:
         assert found.root
         self._file, self._found, self._options = file, found, (options := source.options)
-        self._table = _table(file, source)
+        self._source, self._table = source, _table(file, source)
         self._finder = Finder(found.root)
         self._folder = "." if options.root else name_below(file.parent, found.root)
-        self._videos = self._folder
+        self._videos, self._parent = self._folder, str(file.parent)
         self._roles = lru_cache(maxsize=256)(self._find_roles)
         self._is_first = True
         self._has_found_file = False  # Until then, the folder of the videos is not known.
@@ -115,8 +118,10 @@ class _Rows:
         self._found.refusals.append(Refusal(f"{self._file.name}, {row.place}", cause))
 
     def _find_roles(self, header: Header) -> Roles:
+        fields = columns.field_columns(header, self._options.fields)
+        self._source.inventory.own_fields.update(option.name for option, _ in fields)
         with about(self._file):
-            roles = columns.roles_of(header, self._options.columns, self._is_first)
+            roles = columns.roles_of(header, self._options.columns, self._is_first, fields)
         if self._is_first:
             taken = ", ".join(f"{role}={header[i]}" for role, i in roles.items())
             self._found.reading = f"a manifest with {taken} (--layout manifest, --column)"
@@ -128,7 +133,18 @@ class _Rows:
     def _schema(self, header: Header) -> Schema:
         roles = self._roles(header)
         has_lists = "label" in roles and self._has_label_lists
-        return Schema(str(self._file), header, roles, has_lists, self._has_decimal_commas)
+        fields = columns.field_columns(header, wanted) if (wanted := self._options.fields) else ()
+        root = self._finder.root if self._options.root else self._parent
+        file, has_commas = str(self._file), self._has_decimal_commas
+        return Schema(file, header, roles, has_lists, has_commas, fields, root or "/")
+
+    def _note_fields(self, schema: Schema, cells: Sequence[Any]) -> None:
+        if "fields" in schema.roles:
+            with suppress(Error):  # Its worker says what is wrong.
+                claim_fields(columns.fields_cell(schema, cells), self._file.parent, self._source)
+        if schema.field_columns:
+            named = {option.name: cells[i] for option, i in schema.field_columns}
+            claim_fields(named, path_of(schema.field_root), self._source)
 
     @cached_property
     def _has_decimal_commas(self) -> bool:
@@ -164,7 +180,10 @@ class _Rows:
             locations = [f"{self._finder.root}/{name}" for name in names]
             sizes = [status.st_size for status in map(os.stat, locations)]
             files = map(MediaFile, locations, repeat(None), repeat(""), sizes)
-            details = map(partial, repeat(columns.details_of), repeat(self._schema(header)), table)
+            schema = self._schema(header)
+            for cells in table if "fields" in roles or schema.field_columns else ():
+                self._note_fields(schema, cells)
+            details = map(partial, repeat(columns.details_of), repeat(schema), table)
             has_spans = "end" in roles or "end_frame" in roles
             spans = map(columns.span_of, table, repeat(roles)) if has_spans else repeat(None)
             return list(map(Record, names, files, details, spans))
@@ -178,22 +197,27 @@ class _Rows:
         name, origin = self._origin(cells[roles["path"]], row)
         self._is_first = False
         sound = self._sound(cells[roles["audio"]], row) if "audio" in roles else None
+        self._note_fields(schema := self._schema(row.header), cells)
         if isinstance(origin, MediaBytes) or isinstance(sound, MediaBytes):
+            kept = {i for _, i in schema.field_columns}
             cells = [
-                cell.get("path") if isinstance(cell, dict) and "bytes" in cell else cell
-                for cell in cells
+                cell.get("path")
+                if isinstance(cell, dict) and "bytes" in cell and i not in kept
+                else cell
+                for i, cell in enumerate(cells)
             ]
         if "timestamp" in roles and _lists_spans(cells, roles):
             captions = literal(cells[roles["caption"]]) if "caption" in roles else None
-            used = roles["path"], roles["timestamp"], roles.get("caption")
+            fields, taken = columns.fields_in(schema, cells)
+            used = roles["path"], roles["timestamp"], roles.get("caption"), *taken
             meta = {row.header[i]: literal(cell) for i, cell in enumerate(cells) if i not in used}
             for result in span_details(literal(cells[roles["timestamp"]]), captions, meta):
                 if isinstance(result, Error):
                     self._refuse(row, result)
                 else:
-                    yield Record(name, origin, result[1], result[0], sound)
+                    yield Record(name, origin, replace(result[1], fields=fields), result[0], sound)
             return
-        details = partial(columns.details_of, self._schema(row.header), cells)
+        details = partial(columns.details_of, schema, cells)
         yield Record(name, origin, details, columns.span_of(cells, roles), sound)
 
     def _below_root(self, name: str, folder: str) -> str:
@@ -212,10 +236,11 @@ class _Rows:
             self._look_for_folder(name)
         name = self._below_root(name, self._videos)
         location = joined(self._finder.root, name)
-        if is_url(name) or (is_url(location) and is_video_name(name)):
+        is_file = is_video_name(name) or is_image_name(name)
+        if is_url(name) or (is_url(location) and is_file):
             return name, MediaFile(location)
         try:
-            if is_video_name(name):
+            if is_file:
                 return name, MediaFile(location, None, "", os.stat(location).st_size)  # noqa: PTH116
         except (OSError, ValueError):
             pass  # It may be spelt otherwise. If not, its worker says what is wrong.

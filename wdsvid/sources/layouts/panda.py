@@ -1,6 +1,7 @@
 """Panda-70M as VILA keeps it: each long video has a JSON of parallel lists, a span an item."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
@@ -8,9 +9,11 @@ from typing import Any
 from wdsvid.errors import Error, UnavailableError, about
 from wdsvid.shards.format.sample import Span
 from wdsvid.sources.companions import by_key, companions_of
+from wdsvid.sources.field_files import claim_fields, fields_among
 from wdsvid.sources.layouts.folder import videos_in
 from wdsvid.sources.names import is_video_name, name_below
 from wdsvid.sources.origins import MediaFile
+from wdsvid.sources.parsing.fields import fields_of
 from wdsvid.sources.parsing.text import TextReader
 from wdsvid.sources.parsing.values import as_caption, as_list, as_object, as_span, pop_key, wrong
 from wdsvid.sources.record import Details, Found, Record, Refusal, Source
@@ -50,7 +53,10 @@ def find(source: Source) -> Found:
     found = Found(root, reading="long videos with a JSON of spans each (--layout panda)")
 
     def records() -> Iterator[Record]:
+        others = fields_among([*videos_in(source)], [], source)
         for video, json in _pairs(source):
+            if video in others:
+                continue
             source.inventory.reserved.add(str(json))
             source.inventory.claimed.add(str(video))
             name = name_below(video, root)
@@ -58,6 +64,8 @@ def find(source: Source) -> Found:
                 with about(json):
                     fields = as_object(source.reader.json(json), "its content")
                     spans, captions = pop_key(fields, "timestamp"), pop_key(fields, "caption")
+                    claim_fields(value := pop_key(fields, "fields"), json.parent, source)
+                    named = fields_of(value, json.parent)
                     results = list(span_details(spans, captions, fields))
             except UnavailableError:
                 raise
@@ -68,7 +76,8 @@ def find(source: Source) -> Found:
                     cause = str(result).removeprefix(f"{json}: ")
                     found.refusals.append(Refusal(name, f"{json}: {cause}"))
                 else:
-                    yield Record(name, MediaFile(str(video)), result[1], result[0])
+                    details = replace(result[1], fields=named)
+                    yield Record(name, MediaFile(str(video)), details, result[0])
         found.refusals += source.unreadable_folders()
 
     found.records = records()

@@ -13,9 +13,10 @@ from wdsvid.annotations.drafts import ReadyMasks
 from wdsvid.annotations.masks import encode_mask
 from wdsvid.errors import Error, UsageError
 from wdsvid.sources.frame_folders import FrameFolder
+from wdsvid.sources.inventory import Inventory
 from wdsvid.sources.names import cleaned
 from wdsvid.sources.origins import MediaBytes, MediaFile, Origin
-from wdsvid.sources.parsing.fields import fields_of
+from wdsvid.sources.parsing.fields import fields_of, merged
 from wdsvid.sources.parsing.sidecar import details_of
 from wdsvid.sources.parsing.values import (
     DEEPEST_NESTING,
@@ -33,7 +34,7 @@ from wdsvid.storage.paths import path_of
 _MOST_NUMBERS, _MOST_BYTES = 64, 1024  # Under a key that goes into `meta`.
 
 
-def find(given: Iterable[Any], options: Options) -> Found:
+def find(given: Iterable[Any], options: Options, inventory: Inventory) -> Found:
     root, found = path_of(options.root or "."), Found(None)
 
     def records() -> Iterator[Record]:
@@ -42,13 +43,13 @@ def find(given: Iterable[Any], options: Options) -> Found:
                 raise UsageError(
                     f"record {number} is a {type(fields).__name__}. Give only dicts, or only paths."
                 )
+            inventory.own_fields.update(one.name for one in options.fields if one.where in fields)
             try:
                 yield _record(dict(fields), root, options)
             except Error as error:
-                video = fields.get("source") or fields.get("video")
-                name = (
-                    os.fspath(video) if isinstance(video, str | os.PathLike) else f"record {number}"
-                )
+                names = (fields.get(key) for key in ("source", "video", "image"))
+                paths = (os.fspath(one) for one in names if isinstance(one, str | os.PathLike))
+                name = next(filter(None, paths), f"record {number}")
                 found.refusals.append(Refusal(name, f"{name}: {error}"))
 
     found.records = records()
@@ -56,7 +57,12 @@ def find(given: Iterable[Any], options: Options) -> Found:
 
 
 def _record(fields: dict[str, Any], root: Path, options: Options) -> Record:
+    cells = [(one, fields.get(one.where)) for one in options.fields]
+    columns = {one.name: one.input_of(cell, str(root)) for one, cell in cells if cell is not None}
+    for one in options.fields:
+        fields.pop(one.where, None)
     video, audio, source = (fields.pop(key, None) for key in ("video", "audio", "source"))
+    video = fields.pop("image", None) if video is None else video
     if source is None and not isinstance(video, str | os.PathLike):
         raise Error("it needs `video`, a path; or bytes there and a name as `source`. Add them.")
     written = video if source is None else source
@@ -87,7 +93,7 @@ def _record(fields: dict[str, Any], root: Path, options: Options) -> Record:
             _check_small(key, value)
     plain = {**as_plain(fields), "tracks": [one.fields for one in tracks]}
     details = details_of(plain, root, name)
-    details.fields = named
+    details.fields = merged(named, columns)
     for draft, track in zip(details.drafts, tracks, strict=True):
         draft.masks, draft.array_lengths = track.masks or draft.masks, tuple(track.lengths)
     return Record(name, origin, details, span, None if audio is None else file(audio, "audio"))

@@ -3,7 +3,7 @@
 import gzip
 import re
 import zlib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,14 +17,17 @@ from wdsvid.shards.format.manifest import CARD_NAME, MANIFEST_NAME
 from wdsvid.shards.format.sample import Sample, sample_name
 from wdsvid.shards.format.tar_members import Places, members_at, tar_samples
 from wdsvid.sources.companions import by_key, companions_of
+from wdsvid.sources.field_joining import with_field
 from wdsvid.sources.inventory import unused
+from wdsvid.sources.layouts.folder import videos_in
 from wdsvid.sources.layouts.packed import is_packed, packed_record
-from wdsvid.sources.names import TAR_SUFFIXES, is_video_name
+from wdsvid.sources.names import IMAGE_SUFFIXES, TAR_SUFFIXES, is_video_name
 from wdsvid.sources.origins import MediaBytes, MediaFile
 from wdsvid.sources.parsing.sidecar import are_tracks, drafts_of
 from wdsvid.sources.parsing.text import LARGEST_TEXT, TextReader, parse_json
 from wdsvid.sources.parsing.values import as_caption, as_label, as_object
 from wdsvid.sources.record import Details, Found, Record, Refusal, Source
+from wdsvid.sources.stills import HEAD_BYTES, is_caption, stills_in
 from wdsvid.storage.inputs import INPUTS
 from wdsvid.storage.paths import input_bytes, path_of, reading
 from wdsvid.storage.ranges import Bytes, File, MemoryBytes, all_of, as_file
@@ -42,8 +45,11 @@ def recognises(source: Source) -> bool:
     if not source.is_folder:
         return source.path.name.lower().endswith(TAR_SUFFIXES)
     folders = (folder for _, folder in source.inventory.walk(source.path))
-    return bool(_tars_in(source)) and not any(
-        one.has_frames or any(map(is_video_name, one.files)) for one in folders
+    return (
+        bool(_tars_in(source))
+        and not any(one.has_frames for one in folders)
+        and not any(is_video_name(one.name) for one in videos_in(source))
+        and not any(stills_in(source, ()))
     )
 
 
@@ -64,7 +70,7 @@ def find(source: Source) -> Found:
             name = tar.name
             try:
                 with about(tar), reading(tar):
-                    yield from _records(str(tar), name, found)
+                    yield from _records(str(tar), name, found, source)
             except Error as error:
                 found.refusals.append(Refusal(name, str(error)))
 
@@ -72,13 +78,13 @@ def find(source: Source) -> Found:
     return found
 
 
-def _records(location: str, name: str, found: Found) -> Iterator[Record]:
+def _records(location: str, name: str, found: Found, source: Source) -> Iterator[Record]:
     data: Bytes = input_bytes(location)
     unzipped = _unzipped(data) if data.read(0, min(2, data.size)) == b"\x1f\x8b" else None
     for key, places in _gathered(unzipped or data):
         try:
             if not is_packed(places):
-                yield from _foreign_records(location, name, key, places, unzipped, found)
+                yield from _foreign_records(location, name, key, places, unzipped, found, source)
             elif unzipped:
                 raise Error("it is in a shard of wdsvid's that is compressed. Decompress that.")
             else:
@@ -141,8 +147,29 @@ def _by_video(suffixes: Collection[str]) -> list[Roles]:
     return [{**own("a.mp4"), **own(name), "video": members[name]} for name in videos]
 
 
+def _by_image(
+    suffixes: Collection[str], member: Callable[[str], Bytes], takes_all: bool
+) -> list[Roles]:
+    """A key with no video may be a still, as img2dataset writes them."""
+    names = {suffix.lower(): suffix for suffix in suffixes}
+    images = [names[one[1:]] for one in IMAGE_SUFFIXES if one[1:] in names]
+    if len(images) != 1:
+        return []
+    (roles,) = _by_video([*suffixes, "mp4"])
+    text = member(roles["caption"]) if "caption" in roles else MemoryBytes(b"")
+    if not is_caption(text.read(0, min(text.size, HEAD_BYTES))):
+        roles.pop("caption", None)
+    return [roles | {"video": images[0]}] if takes_all or "caption" in roles else []
+
+
 def _foreign_records(
-    location: str, tar: str, key: str, places: Places, unzipped: Spool | None, found: Found
+    location: str,
+    tar: str,
+    key: str,
+    places: Places,
+    unzipped: Spool | None,
+    found: Found,
+    source: Source,
 ) -> Iterator[Record]:
     name, members = sample_name(location, key), members_at(File(location, INPUTS), places)
 
@@ -159,8 +186,13 @@ def _foreign_records(
             )
         return MediaFile(location, places[suffix], f"{key}.{suffix}")
 
+    endings = [option for option in source.options.fields if option.is_ending]
+    source.inventory.own_fields.update(option.name for option in endings)
+    own = [one for one in places if not any(option.ends(f"{key}.{one}") for option in endings)]
+    used: set[str] = set()
     with about(name):
-        if not (videos := _by_video(places)):
+        videos = _by_video(own) or _by_image(own, member, source.options.images)
+        if own and not videos:
             texts = {"annotations": ("json", member("json"))} if "json" in places else {}
             reason = _details(name, texts, TextReader()).meta.get("error_message")
             raise Error(f"it has no video{f' ({reason})' if reason else ''}. Download it again.")
@@ -168,9 +200,18 @@ def _foreign_records(
             texts = {r: (s, member(s)) for r, s in roles.items() if r not in ("video", "sound")}
             details = partial(_annotated, location, key, texts)
             sound = file(roles["sound"]) if "sound" in roles else None
-            source = f"{tar}/{key}.{roles['video'].removesuffix('.gz')}"
-            yield Record(source, file(roles["video"]), details, sound=sound)
-    for suffix in sorted(places.keys() - {one for roles in videos for one in roles.values()}):
+            video = f".{roles['video'].removesuffix('.gz')}"
+            record = Record(f"{tar}/{key}{video}", file(roles["video"]), details, sound=sound)
+            for option in endings:
+                wanted = (video.rpartition(".")[0] + option.where)[1:].lower()
+                its = [
+                    one for one in places if wanted in (one.lower(), one.lower().rpartition(".")[0])
+                ]
+                used.update(its)
+                record = with_field(record, option, [*map(file, its)])
+            used.update(roles.values())
+            yield record
+    for suffix in sorted(places.keys() - used):
         kind = unused(f".{suffix.rpartition('.')[2].lower()}", "member")
         found.tally.add(kind, f"{redacted(location)}/{key}.{suffix}")
 

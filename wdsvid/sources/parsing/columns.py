@@ -6,11 +6,14 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from wdsvid.errors import Error, UsageError, check_choice
+from wdsvid.errors import Error, UsageError, about, check_choice
 from wdsvid.shards.format.sample import Span
+from wdsvid.sources.field_inputs import FieldInput
+from wdsvid.sources.field_options import FieldOption
 from wdsvid.sources.names import is_video_name
+from wdsvid.sources.parsing.fields import fields_of, merged
 from wdsvid.sources.parsing.sidecar import are_tracks, drafts_of
-from wdsvid.sources.parsing.tables import Header
+from wdsvid.sources.parsing.tables import JSON_SUFFIXES, Header
 from wdsvid.sources.parsing.text import TextReader, parse_json
 from wdsvid.sources.parsing.values import as_caption, as_label, as_span, check_depth
 from wdsvid.sources.record import Details
@@ -18,7 +21,8 @@ from wdsvid.storage.paths import path_of
 
 # Each role's usual names, best first, in lower case and without separators.
 ROLES = {
-    "path": "path video filename videopath filepath file videofile videofilename videoid url",
+    "path": "path video filename videopath filepath file videofile videofilename videoid url "
+    "image imagepath imagefile",
     "caption": "caption text cap prompt",
     "label": "label labels",
     "audio": "audio audiopath audiofilename",
@@ -28,14 +32,17 @@ ROLES = {
     "end_frame": "endframe frameend stopframe",
     "timestamp": "timestamp",
     "tracks": "tracks",
+    "fields": "fields",
 }
 _TIMES, _FRAMES = ("start", "end"), ("start_frame", "end_frame")
+_MAY_BE_META = "audio", "timestamp", "tracks", "fields"
 _NUMBER_LIST = re.compile(r"\[?\s*+-?\d++(?:[\s,;|]++-?\d++)*+\s*+\]?|\[\s*+\]")
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")
 _TEXT_LIST = re.compile(rf"\[\s*+(?:(?:{_QUOTED.pattern})[\s,]*+)++\]")
 _WHOLE_WITH_COMMA = re.compile(r"-?\d++,0++")
 
 Roles = Mapping[str, int]
+FieldColumns = tuple[tuple[FieldOption, int], ...]
 
 
 def check_columns(columns: Mapping[str, str]) -> None:
@@ -52,7 +59,17 @@ def is_header(chosen: Mapping[str, str], cells: Header) -> bool:
     return any(_plain(cell) in names for cell in cells) and not any(map(is_video_name, cells))
 
 
-def roles_of(header: Header, chosen: Mapping[str, str], is_first: bool) -> Roles:
+def field_columns(header: Header, options: Sequence[FieldOption]) -> FieldColumns:
+    """The columns that `--field` names."""
+    positions = {name.lower(): i for i, name in enumerate(header)}
+    return tuple(
+        (one, positions[one.where.lower()]) for one in options if one.where.lower() in positions
+    )
+
+
+def roles_of(
+    header: Header, chosen: Mapping[str, str], is_first: bool, fields: FieldColumns
+) -> Roles:
     """What is wrong with the first row's columns is a mistake in the options."""
     positions = {_plain(name): i for i, name in reversed(list(enumerate(header)))}
     named = {role: _plain(name) for role, name in chosen.items() if name}
@@ -62,14 +79,14 @@ def roles_of(header: Header, chosen: Mapping[str, str], is_first: bool) -> Roles
             f"{', '.join(header)}."
         )
     roles = {role: positions[name] for role, name in named.items() if name in positions}
-    settled = set(chosen)
+    settled, taken = set(chosen), [i for _, i in fields]
     for pair, other in ((_TIMES, _FRAMES), (_FRAMES, _TIMES)):
         settled.update(other if named.keys() & pair else ())
         settled.update(pair if (chosen.keys() - named.keys()) & set(pair) else ())
     for role, names in ROLES.items():
         usual = (positions[name] for name in names.split() if name in positions)
         if role not in settled:
-            roles |= [(role, i) for i in usual if i not in roles.values()][:1]
+            roles |= [(role, i) for i in usual if i not in (*roles.values(), *taken)][:1]
     for start, end in (_TIMES, _FRAMES):
         if start in roles and end not in roles:
             if start in named and is_first:
@@ -137,12 +154,41 @@ class Schema(NamedTuple):
     roles: Roles
     has_label_lists: bool  # Then a single label becomes a list too.
     has_decimal_commas: bool
+    field_columns: FieldColumns
+    field_root: str  # Where the paths in those columns start.
+
+
+def fields_cell(schema: Schema, cells: Sequence[Any]) -> Any:
+    """A row's `fields`. Outside JSON, a column of that name that holds no object is `meta`."""
+    cell = cells[schema.roles["fields"]] if "fields" in schema.roles else None
+    if path_of(schema.file).suffix.lower() in JSON_SUFFIXES or isinstance(cell, dict):
+        return cell
+    with about("`fields`"):
+        return parse_json(cell) if isinstance(cell, str) and cell.startswith("{") else None
+
+
+def fields_in(schema: Schema, cells: Sequence[Any]) -> tuple[dict[str, FieldInput], set[int]]:
+    """A row's fields, and the columns that they use up."""
+    if not ("fields" in schema.roles or schema.field_columns):
+        return {}, set()
+    used, columns = {i for _, i in schema.field_columns}, {}
+    with about(schema.file):
+        for option, i in schema.field_columns:
+            cell = cells[i]
+            if isinstance(cell, dict):  # Hugging Face's Image and Video features.
+                cell = cell.get("bytes") or cell.get("path")
+            if cell not in (None, "") and cell == cell:
+                columns[option.name] = option.input_of(literal(cell), schema.field_root)
+        if (value := fields_cell(schema, cells)) is not None:
+            used.add(schema.roles["fields"])
+        return merged(fields_of(value, path_of(schema.file).parent), columns), used
 
 
 def details_of(schema: Schema, cells: Sequence[Any], _: TextReader) -> Details:
-    file, header, roles, has_lists, has_decimal_commas = schema
-    used = {i for role, i in roles.items() if role not in ("audio", "timestamp", "tracks")}
+    file, header, roles, has_lists, has_decimal_commas, *_others = schema
     details = Details()
+    details.fields, used = fields_in(schema, cells)
+    used |= {i for role, i in roles.items() if role not in _MAY_BE_META}
     if "tracks" in roles and are_tracks(tracks := literal(cells[roles["tracks"]])):
         details.drafts = drafts_of(tracks, path_of(file).parent, file)
         used.add(roles["tracks"])

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -86,6 +87,16 @@ def field_of(name: str, value: Any, settings: Mapping[str, Any], folder: Path) -
         return _field(_kind_of(content), content, settings)
 
 
+def files_named(value: Any, folder: Path) -> Iterator[str]:
+    """Those of a `fields` value, even if it has a mistake: they are not samples for that."""
+    for entry in value.values() if isinstance(value, Mapping) else ():
+        items = entry.items() if isinstance(entry, Mapping) else [("video", entry)]
+        for key, one in items:
+            if str(key).lower() in SETTINGS and isinstance(one, str):
+                with suppress(Error):
+                    yield _location(one, folder)
+
+
 def checked_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Values may be text, as a command line gives them."""
     checked = {name: _setting(name, value) for name, value in settings.items()}
@@ -125,18 +136,20 @@ def _setting(name: str, value: Any) -> Any:
     return value
 
 
+def _location(written: str, folder: Path) -> str:
+    written = cleaned(written.removeprefix("file://"))
+    if is_url(written):
+        return written
+    return str(path_of(str(folder / os.path.expanduser(written))))  # noqa: PTH111
+
+
 def _content(value: Any, name: str, folder: Path) -> Any:
     """Paths and bytes become origins."""
     if isinstance(value, bytes | bytearray | memoryview):
         return MediaBytes(f"the bytes of {name}", bytes(value))
     if not isinstance(value, str | os.PathLike):
         return value
-    written = cleaned(os.fspath(value))
-    if is_url(written) and not written.startswith("file://"):
-        location = written
-    else:
-        below = os.path.expanduser(written.removeprefix("file://"))  # noqa: PTH111
-        location = str(path_of(str(folder / below)))
+    location = _location(os.fspath(value), folder)
     is_file = is_video_name(location) or is_image_name(location) or _is_array_name(location)
     return (
         MediaFile(location) if is_file or not path_of(location).is_dir() else FrameFolder(location)

@@ -16,7 +16,8 @@ from wdsvid.sources.parsing.values import as_object, check_depth
 from wdsvid.storage.paths import reading
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
-SUFFIXES = (*TEXT_SUFFIXES, ".json", ".jsonl", ".ndjson", ".parquet")
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+SUFFIXES = (*TEXT_SUFFIXES, *JSON_SUFFIXES, ".parquet")
 
 _TITLE_LINES = 30
 _LONGEST_ROW = 4_000_000

@@ -25,6 +25,7 @@ _CLOCK = re.compile(
     r"(?:(?:(\d+) days?, )?(?:(\d+):)?(\d+):)?((?:\d+[.,]?\d*|\.\d+)(?:[eE][+-]?\d\d?)?)\s*s?"
 )
 _WHOLE_NUMBER = re.compile(r"\s*[+-]?\d{1,15}(\.0*)?\s*")
+_NUMBERS = re.compile(r"[\s,;]*+(?:[+-]?(?:\d++\.?\d*+|\.\d++)(?:[eE][+-]?\d++)?(?:[\s,;]++|$))*+")
 
 
 def too_deep() -> Error:
@@ -126,6 +127,10 @@ def as_caption(value: Any, name: str, meta: dict[str, Any]) -> str:
     if "\0" in caption:
         raise Error("the caption holds a NUL, so it is not text. Save it again, as UTF-8.")
     return caption
+
+
+def is_only_numbers(text: str) -> bool:
+    return bool(_NUMBERS.fullmatch(text))
 
 
 def as_label(value: Any) -> Label:
