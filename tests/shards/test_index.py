@@ -83,7 +83,7 @@ def test_the_cache_keeps_nothing_of_a_stale_shard(tmp_path):
 
 
 def test_a_sample_is_found_without_reading_its_whole_index(tmp_path, monkeypatch):
-    monkeypatch.setattr(index, "FIRST_READ", 1024)
+    monkeypatch.setattr(index, "FIRST_READ_OF_INDEX", 1024)
     video = write_numbered(tmp_path / "a.mp4", 1, (32, 16))
     records = [{"video": video, "source": f"{n}.mp4", "label": n} for n in range(260)]
     assert [one["label"] for one in packed(records, tmp_path / "out")] == list(range(260))

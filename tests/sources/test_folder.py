@@ -41,6 +41,7 @@ def test_everything_in_the_json_is_kept(tmp_path):
         "caption",
         "label",
         "meta",
+        "fields",
     ]
     assert (sample["caption"], sample["label"], sample["meta"]) == ("两个人\n<b>", [3, 1], meta)
     assert sorted(sample["tracks"]) == [0, 7]

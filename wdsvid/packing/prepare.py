@@ -19,7 +19,7 @@ from wdsvid.packing.plan import Job, input_bytes
 from wdsvid.packing.settings import Settings
 from wdsvid.shards.format.blocks import BlockReader
 from wdsvid.shards.format.facts import facts_of
-from wdsvid.shards.format.field_lookup import Listing
+from wdsvid.shards.format.field_lookup import FieldListing
 from wdsvid.shards.format.field_members import FIELDS_MEMBER, kind_of, write_fields
 from wdsvid.shards.format.sample import OPEN_END, Description, make_key, write_members
 from wdsvid.shards.format.tables import MEDIA_MEMBER
@@ -140,7 +140,7 @@ def _prepare(record: Record, details: Details, assembler: Assembler, scratch: Pa
     listing = None
     if fields:
         kinds = {name: kind_of(one) for name, one in fields.items()}
-        listing = Listing(kinds, BlockReader(field_members[FIELDS_MEMBER], "fields").crc)
+        listing = FieldListing(kinds, BlockReader(field_members[FIELDS_MEMBER], "fields").crc)
         made.remarks.add("fields")
     temporary = []
 

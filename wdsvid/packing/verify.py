@@ -238,9 +238,9 @@ def _decode_all(sample: Sample) -> None:
     for stream in [media.video] * media.has_rgb + list(media.flow):
         _decode_stream(stream)
     if sound := media.audio:
-        rate = sound.codec.sample_rate
-        for start in range(*sound.visible, 60 * rate):
-            read_audio(sound, start, min(start + 60 * rate, sound.visible[1]), rate, False)
+        rate, (first, stop) = sound.codec.sample_rate, sound.visible
+        for start in range(first, stop, 60 * rate):
+            read_audio(sound, start, min(start + 60 * rate, stop), rate, False)
     for _, _, part in every_part(sample["tracks"]):
         part.detections()
         deque((mask.pixels() for mask in stored_masks(part, frames) if mask), maxlen=0)

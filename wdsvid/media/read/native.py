@@ -89,7 +89,8 @@ def _nearest(plane: NDArray[Any], width: int, height: int) -> NDArray[Any]:
         (2 * np.arange(new) + 1) * old // (2 * new)
         for old, new in zip(plane.shape, (height, width), strict=True)
     )
-    return np.take(plane[rows], columns, axis=1)
+    picked: NDArray[Any] = np.take(plane[rows], columns, axis=1)
+    return picked
 
 
 def _bilinear(plane: NDArray[Any], width: int, height: int) -> NDArray[Any]:

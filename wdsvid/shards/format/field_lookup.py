@@ -21,7 +21,7 @@ def fields_location(shard: str) -> str:
     return f"{shard.removesuffix(name)}{FIELDS_FOLDER}/{name}"
 
 
-class Listing(NamedTuple):
+class FieldListing(NamedTuple):
     """What a base sample says of its fields."""
 
     kinds: dict[str, str]  # By name.
@@ -43,7 +43,7 @@ class Fields(Mapping[str, StoredField]):
     """
 
     def __init__(
-        self, shard: str, key: str, listing: Listing | None, base: Bytes, timeline: VideoStream
+        self, shard: str, key: str, listing: FieldListing | None, base: Bytes, timeline: VideoStream
     ) -> None:
         self.kinds, self._crc = listing or ({}, 0)
         self._shard, self._key, self._timeline = shard, key, timeline

@@ -15,7 +15,7 @@ from wdsvid.media.streams import Media, VideoStream
 from wdsvid.shards.format.blocks import RESTORE, BlockReader, BlockWriter, parsing, within
 from wdsvid.shards.format.requirements import check_requirements, requirements
 from wdsvid.shards.format.stored_fields import StoredArray, StoredField, StoredVideo, chunk_crcs
-from wdsvid.shards.format.tables import Table, read_video, write_video
+from wdsvid.shards.format.tables import StoredTable, read_video, write_video
 from wdsvid.storage.ranges import Bytes, MemoryBytes, crc_of
 
 FIELDS_MEMBER = "fields.mp"
@@ -156,9 +156,9 @@ class FieldMembers:
             data=data,
             offset=within(entry["offset"], 0, data.size - prod(shape) * dtype.itemsize),
             chunk_bytes=within(entry["chunk_bytes"], 1),
-            crcs=Table(self._reader, entry["chunks"], _CRC_ROW),
+            crcs=StoredTable(self._reader, entry["chunks"], _CRC_ROW),
             timeline=self._timeline,
-            frame_rows=rows and Table(self._reader, rows, _FRAME_ROW),
+            frame_rows=rows and StoredTable(self._reader, rows, _FRAME_ROW),
         )
 
 

@@ -13,7 +13,7 @@ from wdsvid.annotations.drafts import CheckedPart
 from wdsvid.errors import Error, about
 from wdsvid.media.streams import Media
 from wdsvid.shards.format.blocks import RESTORE, BlockReader, parsing
-from wdsvid.shards.format.field_lookup import Fields, Listing
+from wdsvid.shards.format.field_lookup import FieldListing, Fields
 from wdsvid.shards.format.requirements import check_requirements, requirements
 from wdsvid.shards.format.tables import MEDIA_MEMBER, read_media, write_tables
 from wdsvid.shards.format.track_members import read_tracks, write_tracks
@@ -64,7 +64,7 @@ class Description:
     meta: dict[str, Any]
     input_id: str
     input_digests: dict[str, str]
-    fields: Listing | None = None
+    fields: FieldListing | None = None
 
 
 def span_of(sample: Sample) -> Span | None:
@@ -156,7 +156,7 @@ def read_sample(
             raise Error(NOT_AS_INDEXED)
         media = read_media(tables, members, name)
         tracks = read_tracks(boxes, members["masks.mp"], media)
-        stored = Fields(shard, key, Listing.of(tables), members["frames.mp"], media.video)
+        stored = Fields(shard, key, FieldListing.of(tables), members["frames.mp"], media.video)
     return {
         "__key__": key,
         "source": source,

@@ -132,8 +132,8 @@ def read_video(
         ),
         time_base=_ratio(entry["time_base"]),
         visible=_range(entry["visible"]),
-        frames=Table(reader, entry["frames"], FRAME_ROW),
-        packets=Table(reader, entry["packets"], VIDEO_PACKET_ROW),
+        frames=StoredTable(reader, entry["frames"], FRAME_ROW),
+        packets=StoredTable(reader, entry["packets"], VIDEO_PACKET_ROW),
         patched=tuple(map(within, entry["patched"])),
     )
 
@@ -145,7 +145,7 @@ def _audio(reader: BlockReader, entry: dict[str, Any], members: dict[str, Bytes]
         priming=entry["priming"],
         visible=_range(entry["visible"]),
         seek=tuple(map(within, entry["seek"])),
-        packets=Table(reader, entry["packets"], AUDIO_PACKET_ROW),
+        packets=StoredTable(reader, entry["packets"], AUDIO_PACKET_ROW),
     )
 
 
@@ -167,7 +167,7 @@ def _codec(kind: type[Codec], values: dict[str, Any]) -> Codec:
     return kind(*(values[field.name] for field in fields(kind)))
 
 
-class Table:
+class StoredTable:
     """A table that fetches only the blocks that a slice touches."""
 
     def __init__(self, reader: BlockReader, entry: dict[str, int], dtype: np.dtype[Any]) -> None:
