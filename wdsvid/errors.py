@@ -11,6 +11,11 @@ from wdsvid.redaction import redacted
 # Controls but the line feed, other line breaks, overrides of direction, and stray bytes.
 _UNSHOWABLE = re.compile(r"[\0-\t\v-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
+SKIP_REMEDY = (
+    "A Loader leaves such videos out; under stock webdataset, pass "
+    "handler=webdataset.warn_and_continue to .map()."
+)
+
 
 class Error(Exception):
     """Something is wrong with the data. The message names the file, the cause and the remedy."""

@@ -156,6 +156,8 @@ def panels_of(sample: Sample, known: Sequence[Levels] = ()) -> dict[str, list[Im
             panels[name] = [
                 Image.fromarray(draw_keypoints(one, height=height, width=width)) for one in chosen
             ]
+        elif name not in (clip, *_MASK_NAMES, "flow") and (grey := _grey_pictures(values)):
+            panels[name] = grey
         elif (
             name != clip
             and name not in _MASK_NAMES
@@ -171,3 +173,14 @@ def panels_of(sample: Sample, known: Sequence[Levels] = ()) -> dict[str, list[Im
                     for one in few
                 ]
     return panels
+
+
+def _grey_pictures(values: NDArray[Any]) -> list[Image.Image]:
+    """Pictures of one channel, of four or of 16 bits, such as depth, over their own range."""
+    is_picture = values.ndim >= 3 and values.dtype.kind == "u" and min(values.shape[-2:]) > 4
+    if not is_picture or values.shape[-3] not in ((1, 3, 4) if values.itemsize > 1 else (1, 4)):
+        return []
+    frames = values.reshape(-1, *values.shape[-3:])
+    few = frames[spread(len(frames), _MOST_IN_A_PANEL), :3].mean(axis=1)
+    levels = (few - few.min()) * 255 / max(np.ptp(few), 1)
+    return [*map(Image.fromarray, levels.astype(np.uint8))]

@@ -15,28 +15,31 @@ from wdsvid.errors import about, counted
 from wdsvid.explore.decoded_scenes import panels_of
 from wdsvid.explore.overlays import Mark, Timeline, annotated, waveform_picture
 from wdsvid.explore.scenes import SAMPLE_RATE, Scene, described, fitted, spread
+from wdsvid.fields.arrays import ArrayRows
+from wdsvid.fields.base import Field
+from wdsvid.fields.flow import Flow
+from wdsvid.fields.pixels import StoredPixels
 from wdsvid.media.read.audio import read_stretches
-from wdsvid.samples.batches import CLIPS
 from wdsvid.shards.format.sample import Sample
-from wdsvid.stages import AddFlow, Decode
-from wdsvid.stages.drawing import Companion
-from wdsvid.stages.faces import Crops
-from wdsvid.view.geometry import Geometry
-from wdsvid.view.placement import axis_of, place
-from wdsvid.view.video import Video, parts_of, view_of
+from wdsvid.shards.format.stored_fields import StoredVideo
+from wdsvid.stages import AddFlow, Decode, Load
+from wdsvid.view.placement import place, really_applied
+from wdsvid.view.video import Video, with_geometry
+from wdsvid.view.warping import warp_pictures
 
-_FLOW_SHOWN = 4
+_FRAMES_IN_A_PANEL = 4
 _LONGEST_WAIT = 2  # Seconds.
 
 
 def lazy_scene(sample: Sample, side: int, most_frames: int) -> Scene:
     whole: Video = sample["video"]
-    media, _, geometry = parts_of(video := whole[:most_frames])
+    media, video = whole.media, whole[:most_frames]
     size = [f"{whole.width}×{whole.height}"] * bool(whole.width)
     scene = described(sample, [counted(len(whole), "frame"), *size, f"{whole.fps:.4g} fps"])
     scene.title = scene.title or media.name
     if len(video) < len(whole):
         scene.facts.append(f"the first {len(video)} are shown")
+    scene.facts += [f"{name} {field!r}" for name, field in sample.get("fields", {}).items()]
     if not len(video):
         return scene
     parts = _parts_of(sample)
@@ -52,14 +55,14 @@ def lazy_scene(sample: Sample, side: int, most_frames: int) -> Scene:
         scene.size, scene.draw = still.size, lambda positions: (still for _ in positions)
         return scene
     scene.size = fitted(float(video.width * video.pixel_aspect), video.height, side)
-    small = view_of(media, video.frame_indices, geometry.resized(*scene.size))
+    small = with_geometry(video, video.view.geometry.resized(*scene.size))
     scene.draw = lambda positions: _frames(small[list(positions)], parts)
     return scene
 
 
 def _add_timing(scene: Scene, video: Video) -> None:
     """A long wait between two frames is cut short, in picture and sound alike."""
-    media, indices, _ = parts_of(video)
+    media, indices = video.media, video.view.frames
     starts = [media.video.start_of(n) for n in [*indices.tolist(), int(indices[-1]) + 1]]
     edges = [ceil(start * SAMPLE_RATE) for start in starts]
     stretches = [(a, min(b, a + _LONGEST_WAIT * SAMPLE_RATE)) for a, b in pairwise(edges)]
@@ -86,20 +89,22 @@ def _parts_of(sample: Sample) -> list[tuple[str, Part]]:
 
 def _frames(view: Video, parts: Sequence[tuple[str, Part]]) -> Iterator[Image.Image]:
     """Annotations go through the same placing as in `Decode`."""
-    media, indices, geometry = parts_of(view)
+    media, indices, geometry = view.media, view.view.frames, view.view.geometry
     x, y = place(geometry, media.video.picture, len(view))
-    applied = Geometry(axis_of(x), axis_of(y), view.pixel_aspect)
+    applied = really_applied(geometry, (x, y))
     boxes = [applied.map_boxes(part.boxes(indices)) for _, part in parts]
     masks = [stored_masks(part, indices) for _, part in parts]
 
     def mask_at(number: int, position: int) -> NDArray[np.uint8] | None:
         if (mask := masks[number][position]) is None:
             return None
-        out, at = np.zeros((1, view.height, view.width), np.uint8), slice(position, position + 1)
+        out, at = np.zeros((1, y.size, x.size), np.uint8), slice(position, position + 1)
         x_now, y_now = (
             replace(s, shift=s.shift[at], low=s.low[at], high=s.high[at]) for s in (x, y)
         )
         draw_masks([mask], x_now, y_now, media.video.picture.upright_size, out)
+        for warp in geometry.select(np.array([position])).warps:
+            out = warp_pictures(out[None], warp, is_nearest=True)[0]
         return out.reshape(out.shape[1:])
 
     for position, (frame, pixels) in enumerate(zip(indices.tolist(), view, strict=True)):
@@ -118,14 +123,26 @@ def _frames(view: Video, parts: Sequence[tuple[str, Part]]) -> Iterator[Image.Im
 
 def _panels(sample: Sample) -> dict[str, list[Image.Image]]:
     video = sample["video"]
-    wanted = {name: one for name, one in sample.items() if isinstance(one, Crops | Companion)}
+    wanted = {name: one for name, one in sample.items() if isinstance(one, Field)}
+    stored = {
+        name: one for name, one in sample.get("fields", {}).items() if isinstance(one, StoredVideo)
+    }
+    wanted = {
+        name: one for name, one in wanted.items() if not isinstance(one, StoredPixels | ArrayRows)
+    }
     panels = panels_of(sample)
     if wanted:
-        given = {"video": video, CLIPS: sample.get(CLIPS), **wanted}
-        panels |= panels_of(Decode(rgb=False)(given))
-    if (flow := parts_of(video)[0].flow) and "flow" not in wanted:
+        panels |= panels_of(Decode(rgb=False)({"video": video, **wanted}))
+    if stored:
+        few = {"video": _some(video), "fields": stored}
+        panels |= panels_of(Decode(rgb=False)(Load(*stored)(few)))
+    if (flow := video.media.flow) and not any(isinstance(one, Flow) for one in wanted.values()):
         early = video[np.flatnonzero(video.frame_indices < len(flow[0].frames))]
         if len(early):
-            few = AddFlow(1)({"video": early[spread(len(early), _FLOW_SHOWN)]})
-            panels |= panels_of(Decode(rgb=False)(few))
+            panels |= panels_of(Decode(rgb=False)(AddFlow(1)({"video": _some(early)})))
     return panels
+
+
+def _some(video: Video) -> Video:
+    view = video.view.select(np.array(spread(len(video), _FRAMES_IN_A_PANEL)))
+    return Video.of(video.media, replace(view, clips=None))

@@ -28,7 +28,7 @@ SUFFIXES = (".png", ".mp4", ".html")
 _SAMPLES_SHOWN = 8
 
 
-class View:
+class Showing:
     """A notebook displays it, and `save` writes it to a file."""
 
     def __init__(self, scenes: Sequence[Scene]) -> None:
@@ -63,7 +63,7 @@ class View:
         return pages.cards(self._scenes)
 
     def __repr__(self) -> str:
-        return f"<View of {len(self._scenes)}: display it in a notebook, or call save()>"
+        return f"<Showing of {len(self._scenes)}: display it in a notebook, or call save()>"
 
 
 def check_suffix(path: Path) -> None:
@@ -80,7 +80,7 @@ def show(
     max_frames: int = 300,
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
-) -> View:
+) -> Showing:
     """Draw `x` with its annotations. With `pipeline`, draw one sample after each stage.
 
     Pictures fit a square of `size`. Normalisation is undone: the pipeline's, that of `mean` and
@@ -102,7 +102,7 @@ def show(
     if not samples:
         raise UsageError("there is nothing to show. Give at least one sample.")
     if pipeline is None:
-        return View([*map(scene_of, samples)])
+        return Showing([*map(scene_of, samples)])
     if len(samples) > 1:
         raise UsageError("with a pipeline, show takes one sample, such as dataset[0].")
     sample = {SEED: derive_seed(seed), **samples[0]}
@@ -113,7 +113,7 @@ def show(
         scenes[-1].title = f"{number}. {getattr(stage, '__name__', type(stage).__name__)}"
     for scene, before in pairwise(reversed(scenes)):  # A caption is shown where it changes.
         scene.caption = "" if scene.caption == before.caption else scene.caption
-    return View(scenes)
+    return Showing(scenes)
 
 
 def _samples_in(x: Any) -> list[Sample]:

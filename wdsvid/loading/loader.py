@@ -4,7 +4,7 @@ import copy
 import logging
 import os
 import time
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from typing import Any, Literal
@@ -23,7 +23,7 @@ from wdsvid.loading.runtime.stats import Stats
 from wdsvid.loading.runtime.workers import Workers
 from wdsvid.loading.steering import Needs
 from wdsvid.media.buffers import Pool, allocating_from
-from wdsvid.samples.batches import BOOKKEEPING
+from wdsvid.samples.batches import BOOKKEEPING, COLLATED
 from wdsvid.samples.randomness import derive_seed
 from wdsvid.shards.dataset import subset_of
 from wdsvid.shards.format.sample import Sample
@@ -57,6 +57,7 @@ class Loader:
         epoch_size: Samples in an epoch; by default all the usable ones.
         replacement: Draw each sample independently.
         buckets: Clip shapes, each with its batch size. Every video goes to one.
+        collate_fn: Makes a batch of any form from a list of samples, in place of stacking them.
         on_error: "skip" puts a spare in the place of a damaged sample.
         max_errors: How many a rank may skip in one pass.
         prefetch: Samples whose bytes each worker fetches ahead.
@@ -86,6 +87,7 @@ class Loader:
         epoch_size: int | None = None,
         replacement: bool = False,
         buckets: Iterable[Bucket] = (),
+        collate_fn: Callable[[list[Sample]], Any] | None = None,
         on_error: Literal["raise", "skip"] = "raise",
         max_errors: int = 100,
         prefetch: int = 16,
@@ -106,7 +108,9 @@ class Loader:
         self._workers = Workers(
             num_workers, worker_kind == "thread", multiprocessing_context, False
         )
-        self._prefetch = prefetch
+        if collate_fn is not None and not callable(collate_fn):
+            raise UsageError(f"collate_fn is {collate_fn!r}; give a function of a list of samples.")
+        self._prefetch, self._collate_fn = prefetch, collate_fn
         self._skip_errors, self._max_errors = on_error == "skip", max_errors
 
         is_untold = world_size is None and process_group is None
@@ -114,7 +118,7 @@ class Loader:
         self._presumes_alone = is_untold and world_size == 1
         self._made_in = os.getpid(), not is_untold
         buckets, items = list(buckets), listed(dataset)
-        self._pipelines = _pipelines(pipeline, buckets)
+        self._pipelines = _pipelines(pipeline, buckets, collate_fn is None)
         sizes = _global_batch_sizes(int(batch_size), buckets, world_size)
         stages = [one.stages for one in self._pipelines]
         needs = map(Needs.of, stages)
@@ -157,7 +161,7 @@ class Loader:
         """The number of batches in a whole epoch, which is the same on every rank."""
         return self._schedule.steps
 
-    def __iter__(self) -> Iterator[Sample]:
+    def __iter__(self) -> Iterator[Any]:
         check_not_copied(*self._made_in)
         self._check_nothing_is_lost()
         if self._presumes_alone:
@@ -171,11 +175,11 @@ class Loader:
             for batch, report in deliveries:
                 self._account(report, errors_before)
                 with allocating_from(pool):
-                    batch = run_stages(self._pipelines[report.lane].on_device, batch, self._stats)
+                    finished = self._finished(batch, self._pipelines[report.lane].on_device)
                 self._step += self._current_pass is this_pass
                 waited = time.perf_counter() - asked
                 self._stats.add(Stats(1, len(batch["__key__"]), waiting_seconds=waited))
-                yield {name: value for name, value in batch.items() if name not in BOOKKEEPING}
+                yield finished
                 asked = time.perf_counter()
         if self._current_pass is this_pass:
             self._go_to(self._epoch + 1, 0)
@@ -229,6 +233,18 @@ class Loader:
         """Totals for the batches that this rank has received: time, reads and errors."""
         return self._stats.as_dict()
 
+    def _finished(self, batch: Sample, stages: Sequence[Transform]) -> Any:
+        hidden: Collection[str] = BOOKKEEPING
+        if COLLATED in batch:
+            collated = batch.pop(COLLATED)
+            if not stages:
+                return collated
+            if not isinstance(collated, Mapping):
+                raise UsageError("with stages after ToDevice, collate_fn must return a dict.")
+            hidden, batch = batch.keys() - collated.keys(), {**batch, **collated}
+        batch = run_stages(stages, batch, self._stats)
+        return {name: value for name, value in batch.items() if name not in hidden}
+
     def _check_nothing_is_lost(self) -> None:
         may_drop = self._schedule.drop_last if self._drop_unusable is None else self._drop_unusable
         if self.left_out and not may_drop:
@@ -256,6 +272,7 @@ class Loader:
             self._prefetch,
             self._skip_errors,
             self._numbered_by,
+            self._collate_fn,
         )
         seed = derive_seed(schedule.seed, self._epoch, "workers", schedule.rank)
         workers = replace(self._workers, pin_memory=is_cuda(to_device))
@@ -278,16 +295,16 @@ class Loader:
 
 
 def _pipelines(
-    given: Stages | Callable[[Bucket], Stages], buckets: Sequence[Bucket]
+    given: Stages | Callable[[Bucket], Stages], buckets: Sequence[Bucket], is_collated_here: bool
 ) -> list[Pipeline]:
     if not buckets:
-        return [Pipeline.of(given)]  # type: ignore[arg-type]
+        return [Pipeline.of(given, is_collated_here)]  # type: ignore[arg-type]
     if not callable(given) or not all(isinstance(bucket, Bucket) for bucket in buckets):
         raise UsageError(
             "with a list of wdsvid.Bucket as `buckets`, the pipeline is a function that takes a "
             "bucket and returns its stages."
         )
-    pipelines = [Pipeline.of(given(bucket)) for bucket in buckets]
+    pipelines = [Pipeline.of(given(bucket), is_collated_here) for bucket in buckets]
     if len({pipeline.to_device for pipeline in pipelines}) > 1:
         raise UsageError("give every bucket's pipeline the same ToDevice.")
     return pipelines

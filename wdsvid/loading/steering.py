@@ -17,12 +17,13 @@ from wdsvid.annotations import coverage
 from wdsvid.annotations.coverage import Person, Runs
 from wdsvid.annotations.tracks import Presence
 from wdsvid.errors import Error
+from wdsvid.samples.people import locating
 from wdsvid.shards.format.sample import Sample
-from wdsvid.stages.base import Stage, Transform
+from wdsvid.stages.base import BuiltIn, Stage, Transform
 from wdsvid.stages.decode import Decode
 from wdsvid.stages.faces import PickReferences, reference_frames
-from wdsvid.stages.groups import SampleGroups, SampleWindow
-from wdsvid.stages.people import PickTrack, locating
+from wdsvid.stages.groups import SampleFrames, SampleGroups, SampleWindow
+from wdsvid.stages.people import PickTrack
 from wdsvid.stages.sampling import Indices, SampleClip
 
 Steered = TypeVar("Steered", bound=Stage)
@@ -65,7 +66,7 @@ class Needs:
                 if "track" in found:
                     break
                 found["track"] = stage
-            elif isinstance(stage, SampleClip | SampleGroups | SampleWindow):
+            elif isinstance(stage, SampleClip | SampleFrames | SampleGroups | SampleWindow):
                 if isinstance(stage, SampleClip) and "clip_follows" not in found:
                     found |= {"clip": stage, "clip_follows": "track" in found}
                 else:
@@ -79,7 +80,7 @@ class Needs:
             elif isinstance(stage, Decode):
                 found["part"] = stage.part
                 break
-            elif not isinstance(stage, Stage):
+            elif not isinstance(stage, BuiltIn):
                 is_free = True
         return cls(**found)
 
@@ -186,7 +187,7 @@ class Needs:
             return reference_frames(sample, frames)
         assert self.track
         each = [
-            reference_frames(sample | self.track._following(one), frames)
+            reference_frames(self.track._following(sample, one), frames)
             for one in sample["tracks"].values()
             if self._may_pick(Presence.of(one)) and (not self.part or self.part in one)
         ]
@@ -220,6 +221,8 @@ def _with(stage: Steered, **private: object) -> Steered:
 
 
 def _surely_fits(clip: SampleClip, length: Any, fps: Any, jitter: Any) -> Any:
+    if clip.fps and clip._apart > 1:
+        return length >= clip._apart * ((clip._seconds + 3 * jitter) * fps + 2)
     if clip.fps:
         return (length - 1) / fps - jitter >= clip._seconds - _EXACT
-    return length >= clip._span
+    return length >= clip._apart * clip._span

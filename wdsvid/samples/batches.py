@@ -8,30 +8,16 @@ import numpy as np
 import torch
 
 from wdsvid.errors import UsageError
+from wdsvid.fields.reading import as_tensor
 from wdsvid.media.buffers import BatchMemory, allocate
-from wdsvid.samples.randomness import DRAWS, SEED
+from wdsvid.samples.randomness import SEED
+from wdsvid.samples.state import STATE
 from wdsvid.shards.format.sample import Sample
 
-PIXEL_ASPECT = "__pixel_aspect__"  # As text, such as "4/3": exact, and any collate takes it.
 PADDING = "__padding__"
 DATASET = "__dataset__"
-CLIPS = "__clips__"
-CLIP_RATE = "__clip_rate__"  # The fps that frames were sampled at, and their numbers.
-SOUND_AROUND = "__sound_around__"
-PARTS = "__parts__"
-REFERENCES_PICKED = "__references__"
-
-# What stages tell each other. A loader's batches do not have these keys.
-BOOKKEEPING: tuple[str, ...] = (
-    SEED,
-    DRAWS,
-    PIXEL_ASPECT,
-    CLIPS,
-    PARTS,
-    REFERENCES_PICKED,
-    "__url__",
-)
-BOOKKEEPING += (CLIP_RATE, SOUND_AROUND)
+COLLATED = "__collated__"  # What a user's `collate_fn` returned.
+BOOKKEEPING = (SEED, STATE, "__url__")  # A loader's batches do not have these keys.
 
 
 def is_batch(sample: Sample) -> bool:
@@ -53,13 +39,6 @@ def collate(samples: Sequence[Sample], memory: BatchMemory | None = None) -> Sam
             )
         batch[name] = _stack([sample[name] for sample in samples], memory)
     return batch
-
-
-def as_tensor(value: Any) -> Any:
-    """Turn an array of numbers into a tensor, and leave anything else alone."""
-    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
-        return torch.from_numpy(np.require(value, requirements=("C", "W")))
-    return value
 
 
 def _stack(values: list[Any], memory: BatchMemory | None) -> Any:

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from wdsvid.samples.state import change_state, state_of
+
 SEED = "__seed__"
-DRAWS = "__draws__"  # The names drawn so far, one a line.
 
 
 def derive_seed(*parts: object) -> int:
@@ -28,10 +29,8 @@ def rng(sample: dict[str, Any], name: str) -> np.random.Generator:
     """
     if SEED not in sample:
         sample[SEED] = fresh_seed()
-    is_batch = isinstance(sample[SEED], list)
-    seeds = sample[SEED] if is_batch else [sample[SEED]]
-    draws: Any = sample.get(DRAWS) or ([""] * len(seeds) if is_batch else "")
-    line = repr(name)
-    earlier = (draws[0] if is_batch else draws).splitlines().count(line)
-    sample[DRAWS] = [f"{one}{line}\n" for one in draws] if is_batch else f"{draws}{line}\n"
+    seeds = sample[SEED] if isinstance(sample[SEED], list) else [sample[SEED]]
+    draws = state_of(sample).draws
+    earlier = draws.count(name)
+    change_state(sample, draws=(*draws, name))
     return np.random.Generator(np.random.PCG64(derive_seed(*map(int, seeds), name, earlier)))

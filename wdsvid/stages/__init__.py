@@ -1,6 +1,9 @@
 """Pipeline stages: small picklable callables from sample to sample."""
 
+from wdsvid.stages import functional
+from wdsvid.stages.apply import Apply
 from wdsvid.stages.audio import AddAudio, AddAudioWindow
+from wdsvid.stages.base import Stage
 from wdsvid.stages.captions import DropCaption, PrefixCaption
 from wdsvid.stages.decode import Decode
 from wdsvid.stages.faces import CropFaces, PickReferences
@@ -9,11 +12,13 @@ from wdsvid.stages.geometry import (
     MultiScaleCrop,
     RandomCrop,
     RandomFlip,
+    RandomResizedCrop,
     Resize,
     SubjectCrop,
 )
-from wdsvid.stages.groups import SampleGroups, SampleWindow
+from wdsvid.stages.groups import SampleFrames, SampleGroups, SampleWindow
 from wdsvid.stages.labels import EncodeLabel
+from wdsvid.stages.load import Load
 from wdsvid.stages.motion import AddFlow, AddRgbDiff
 from wdsvid.stages.parse import Parse
 from wdsvid.stages.patched import MarkPatched
@@ -27,11 +32,13 @@ __all__ = [
     "AddAudioWindow",
     "AddFlow",
     "AddRgbDiff",
+    "Apply",
     "CenterCrop",
     "CropFaces",
     "Decode",
     "DropCaption",
     "EncodeLabel",
+    "Load",
     "LogSpectrogram",
     "MarkPatched",
     "MelSpectrogram",
@@ -43,14 +50,18 @@ __all__ = [
     "PrefixCaption",
     "RandomCrop",
     "RandomFlip",
+    "RandomResizedCrop",
     "Resize",
     "SampleClip",
+    "SampleFrames",
     "SampleGroups",
     "SampleWindow",
     "Select",
     "StackFrames",
+    "Stage",
     "SubjectCrop",
     "ToDevice",
+    "functional",
 ]
 
 

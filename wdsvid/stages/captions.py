@@ -5,11 +5,14 @@ from dataclasses import dataclass
 from wdsvid.errors import check_probability
 from wdsvid.samples.randomness import rng
 from wdsvid.shards.format.sample import Sample
-from wdsvid.stages.base import Stage
+from wdsvid.stages.base import (
+    BuiltIn,
+    Keys,
+)
 
 
 @dataclass(frozen=True)
-class DropCaption(Stage):
+class DropCaption(BuiltIn):
     """Empty the caption with `probability`, as classifier-free guidance needs."""
 
     probability: float
@@ -17,22 +20,25 @@ class DropCaption(Stage):
     def __post_init__(self) -> None:
         check_probability("probability", self.probability)
 
-    def _inputs(self) -> tuple[str, ...]:
+    @property
+    def needs(self) -> Keys:
         return ("caption",)
 
-    def _apply(self, sample: Sample) -> None:
+    def apply(self, sample: Sample) -> Sample:
         if rng(sample, "DropCaption").random() < self.probability:
             sample["caption"] = ""
+        return sample
 
 
 @dataclass(frozen=True)
-class PrefixCaption(Stage):
+class PrefixCaption(BuiltIn):
     """Put `prefix` directly in front of the caption."""
 
     prefix: str
 
-    def _inputs(self) -> tuple[str, ...]:
+    @property
+    def needs(self) -> Keys:
         return ("caption",)
 
-    def _apply(self, sample: Sample) -> None:
-        sample["caption"] = self.prefix + sample["caption"]
+    def apply(self, sample: Sample) -> Sample:
+        return sample | {"caption": self.prefix + sample["caption"]}

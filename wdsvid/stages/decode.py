@@ -1,51 +1,60 @@
 """From views to tensors."""
 
-from collections import defaultdict
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
+from operator import attrgetter
 from typing import Literal
 
 import numpy as np
 
-from wdsvid.annotations.mask_drawing import draw_masks
-from wdsvid.annotations.tracks import Part, stored_masks
-from wdsvid.errors import Error, UsageError, check_choice, check_integer, require
-from wdsvid.media.buffers import allocate
-from wdsvid.media.read.decode import decode_frames, prefetch_frames
+from wdsvid.annotations.tracks import Part
+from wdsvid.errors import Error, check_choice, check_integer, require
+from wdsvid.fields.base import Field
+from wdsvid.fields.boxes import PartBoxes
+from wdsvid.fields.frames import FrameFacts, SourceToOutput, seconds
+from wdsvid.fields.masks import PartMasks
+from wdsvid.fields.reading import Reading, as_tensor
+from wdsvid.media.read.decode import decode_frames
 from wdsvid.media.read.decord_frames import decord_frames
-from wdsvid.samples.batches import CLIP_RATE, PARTS, PIXEL_ASPECT, REFERENCES_PICKED, as_tensor
+from wdsvid.samples.kinds import members_of, put
+from wdsvid.samples.people import followed_parts
+from wdsvid.samples.state import STATE, State, change_state, state_of
+from wdsvid.samples.subject import located
 from wdsvid.shards.format.sample import Sample
-from wdsvid.stages.base import Stage
-from wdsvid.stages.clips import clips_of, stack_clips
-from wdsvid.stages.drawing import Companion, Drawing, canvas_of
-from wdsvid.stages.faces import Crops
-from wdsvid.stages.people import followed_parts
-from wdsvid.view.geometry import Geometry
-from wdsvid.view.placement import axis_of, place
-from wdsvid.view.video import Video, parts_of
+from wdsvid.stages.base import DECODED, IN_CLIPS, REFERENCES_PICKED, BuiltIn
+from wdsvid.view.video import Video
 
-_CONSUMED = ("tracks", "track", PARTS, REFERENCES_PICKED, CLIP_RATE)
+_CONSUMED = ("tracks", "track", "fields")
 
 
 @dataclass(frozen=True)
-class Decode(Stage):
-    """Decode every view in the sample, in one pass, straight at output size.
+class Decode(BuiltIn):
+    """Read every field of the sample, in one pass over each stream, straight at output size.
 
-    After `PickTrack` it adds the `boxes` and `masks` of the person's `part`, which by default is
-    the first that `PickTrack` was given. Without `rgb`, `video` is dropped and not decoded.
-    HDR is tone-mapped to SDR; `tone_map=False` gives the coded values.
+    Args:
+        part: Whose `boxes` and `masks` to add after `PickTrack`; by default its first part.
+        masks: False leaves them out.
+        rgb: False drops `video` without decoding it.
+        times: Add `times`, each frame's seconds from the sample's start.
+        transform: Add `transform`, each frame's matrix from source pixels to output pixels.
+        channels_last: Give pictures as (T, H, W, C).
+        threads: The decoder's; 0 leaves it to FFmpeg.
+        backend: "decord" reproduces old runs.
+        tone_map: False gives the coded values of HDR.
     """
 
     _: KW_ONLY
     part: str | None = None
     masks: bool = True
     rgb: bool = True
+    times: bool = False
+    transform: bool = False
     channels_last: bool = False
     threads: int = 1
     backend: Literal["pyav", "decord"] = "pyav"
     tone_map: bool = True
 
-    _phase = "lazy"
+    phase = "lazy"
 
     def __post_init__(self) -> None:
         check_integer("threads", self.threads, 0)
@@ -53,59 +62,62 @@ class Decode(Stage):
         if self.backend == "decord":
             require("decord", "decord")
 
-    def _needs(self, decoded: bool) -> dict[str, str]:
+    def _follows(self, is_decoded: bool) -> dict[str, str]:
         return {"track": "PickTrack"} if self.part else {}
 
     def _keys_after(self, keys: set[str]) -> set[str]:
         added = {"person_id", "boxes", *["masks"] * self.masks} if "track" in keys else set()
-        added.add("frame_indices")
-        return keys.difference(_CONSUMED, () if self.rgb else ["video"]) | added
+        dropped = [*_CONSUMED, IN_CLIPS, REFERENCES_PICKED, *["video"] * (not self.rgb)]
+        return keys.difference(dropped) | added | {DECODED, *self._frame_fields}
 
-    def _apply(self, sample: Sample) -> None:
-        video: Video = sample["video"]
-        if not len(video):
-            raise Error("its view has no frames to decode. Check the stage that chose them.")
-        clips_of(sample)
-        media, _, geometry = parts_of(video)
-        if media.flow and self.backend == "decord" and "flow" in sample:
-            raise UsageError("decord cannot read flow. Use the default backend.")
-        drawing = Drawing(self.tone_map and media.tone_map)
-        companions = [value for value in sample.values() if isinstance(value, Companion)]
-        finishers = [companion._plan(sample, drawing) for companion in companions]
-        if not self.rgb:
-            del sample["video"]
-        for name, value in sample.items():
-            if isinstance(value, Video):
-                canvas = canvas_of(value, "packed" if self.channels_last else "planar")
-                sample[name] = allocate((len(value), *canvas.frame_shape), zeroed=canvas.is_padded)
-                drawing.add(parts_of(value)[0].rgb, canvas, sample[name])
-            elif isinstance(value, Crops):
-                sample[name] = allocate((len(value.views), 3, value.size, value.size), zeroed=True)
-                for view, out in zip(value.views, sample[name], strict=True):
-                    if view is not None:
-                        canvas = canvas_of(view, "planar", "lanczos")
-                        drawing.add(parts_of(view)[0].rgb, canvas, out[None])
+    def apply(self, sample: Sample) -> Sample:
+        state, video = state_of(sample), sample["video"]
+        is_planned = state.reading and state.reading.video is video
+        reading = state.reading if state.reading and is_planned else self._reading(sample)
         own = partial(decode_frames, threads=self.threads)
-        drawing.render(decord_frames if self.backend == "decord" else own)
-        for finish in finishers:
-            sample |= finish()
+        read = reading.read(own, decord_frames if self.backend == "decord" else own)
 
-        sample["frame_indices"] = frames = video.frame_indices
+        result = {
+            name: as_tensor(value)
+            for name, value in sample.items()
+            if name not in _CONSUMED and (self.rgb or name != "video")
+        }
+        if len(reading.frames) > 1:
+            for path, values, kind in members_of(sample):
+                put(result, path, kind.in_clips(values, reading.frames))
+        result |= {name: values for name, (values, _) in read.items()}
+        subject = None
         if "track" in sample:
-            part, (x, y) = self._part(sample), place(geometry, media.video.picture, len(video))
-            applied = Geometry(axis_of(x), axis_of(y), video.pixel_aspect)
-            sample["person_id"] = sample["track"].id
-            sample["boxes"] = applied.map_boxes(part.boxes(frames)).astype(np.float32)
-            if self.masks:
-                sample["masks"] = allocate((len(video), video.height, video.width), zeroed=True)
-                size = media.video.picture.upright_size
-                draw_masks(stored_masks(part, frames), x, y, size, sample["masks"])
-        sample[PIXEL_ASPECT] = str(video.pixel_aspect)
-        for name in _CONSUMED:
-            sample.pop(name, None)
-        for name, value in sample.items():
-            sample[name] = as_tensor(value)
-        stack_clips(sample)
+            result["person_id"] = sample["track"].id
+            boxes = located(sample, self.masks), self._part(sample).boxes(video.view.frames)
+            subject = reading.applied.map_boxes(np.stack(boxes, axis=1))
+        result[STATE] = State(
+            state.draws,
+            kinds={(name,): kind for name, (_, kind) in read.items()},
+            frames=reading.frames,
+            pixel_aspect=video.pixel_aspect,
+            subject=subject,
+        )
+        return result
+
+    def _reading(self, sample: Sample) -> Reading:
+        fields = {name: one for name, one in sample.items() if isinstance(one, Field | Video)}
+        if not self.rgb:
+            del fields["video"]
+        fields |= self._frame_fields
+        if "track" in sample:
+            fields["boxes"] = PartBoxes(part := self._part(sample))
+            fields |= {"masks": PartMasks(part)} if self.masks else {}
+        return Reading(sample["video"], fields, self.tone_map, self.channels_last)
+
+    @property
+    def _frame_fields(self) -> dict[str, Field]:
+        fields: dict[str, Field] = {"frame_indices": FrameFacts(attrgetter("frame_indices"))}
+        if self.times:
+            fields["times"] = FrameFacts(seconds)
+        if self.transform:
+            fields["transform"] = SourceToOutput()
+        return fields
 
     def _part(self, sample: Sample) -> Part:
         track = sample["track"]
@@ -116,23 +128,12 @@ class Decode(Stage):
         return part
 
 
-def prefetch(stage: Decode, sample: Sample) -> None:
-    """Fetch the packets, boxes and masks that `stage` will read, so that it need not wait."""
-    if not isinstance(sample.get("video"), Video) or not len(sample["video"]):
-        return  # Decode will say what is wrong.
-    frames = defaultdict(list)
-    for name, value in sample.items():
-        if isinstance(value, Companion):
-            value._prefetch(sample)
-            for stream, indices, _ in value._frames(sample):
-                frames[stream].append(indices)
-        for view in value.views if isinstance(value, Crops) else [value]:
-            if isinstance(view, Video) and (stage.rgb or name != "video"):
-                frames[parts_of(view)[0].rgb].append(view.frame_indices)
-    for stream, wanted in frames.items():
-        prefetch_frames(stream, np.unique(np.concatenate(wanted)))
-    if "track" in sample:
-        part, clip = stage._part(sample), sample["video"].frame_indices
-        part.boxes(clip)
-        if stage.masks:
-            stored_masks(part, clip)
+def prefetched(stage: Decode, sample: Sample) -> Sample:
+    """Plan what `stage` will read and fetch it, so that it need do neither."""
+    if isinstance(sample.get("video"), Video):  # If not, Decode will say what is wrong.
+        reading, sample = stage._reading(sample), dict(sample)
+        reading.plan.prefetch()
+        if "track" in sample:
+            located(sample, stage.masks)
+        change_state(sample, reading=reading)
+    return sample

@@ -7,13 +7,19 @@ from functools import partial, reduce
 import numpy as np
 from numpy.typing import NDArray
 
-from wdsvid.errors import Error, UsageError, check_integer, check_pair
-from wdsvid.samples.batches import REFERENCES_PICKED
+from wdsvid.errors import SKIP_REMEDY, Error, UsageError, check_integer, check_pair
+from wdsvid.fields.pixels import Portraits
+from wdsvid.samples.people import followed_parts, head_parts
 from wdsvid.samples.randomness import rng
+from wdsvid.samples.state import change_state
 from wdsvid.shards.format.sample import Sample
-from wdsvid.stages.base import Stage
-from wdsvid.stages.people import SKIP_REMEDY, followed_parts, head_parts
-from wdsvid.view.video import Video, parts_of, view_of
+from wdsvid.stages.base import (
+    REFERENCES_PICKED,
+    BuiltIn,
+    Keys,
+)
+from wdsvid.view.video import Video
+from wdsvid.view.view import View
 
 Indices = NDArray[np.int64]
 Rectangle = tuple[int, int, int, int]
@@ -23,7 +29,7 @@ _PADDING = -1
 
 
 @dataclass(frozen=True)
-class PickReferences(Stage):
+class PickReferences(BuiltIn):
     """Pick frames in which the person is detected with confidence, as `output`.
 
     `count` is a number, or the inclusive range to draw one from. The result is padded with -1 to
@@ -40,7 +46,7 @@ class PickReferences(Stage):
     # Whether a stage that cannot be steered chose the clip. See `workable.steered`.
     _may_leave_clip: bool = field(default=False, init=False, repr=False, compare=False)
 
-    _phase = "lazy"
+    phase = "lazy"
 
     def __post_init__(self) -> None:
         if isinstance(self.count, Sequence):
@@ -56,13 +62,14 @@ class PickReferences(Stage):
             return self.count[0], self.count[1]
         return self.count, self.count
 
-    def _needs(self, decoded: bool) -> Mapping[str, str]:
+    def _follows(self, is_decoded: bool) -> Mapping[str, str]:
         return {"track": "PickTrack"}
 
-    def _keys_after(self, keys: set[str]) -> set[str]:
-        return keys | {self.output, REFERENCES_PICKED}
+    @property
+    def adds(self) -> Keys:
+        return self.output, REFERENCES_PICKED
 
-    def _apply(self, sample: Sample) -> None:
+    def apply(self, sample: Sample) -> Sample:
         generator = rng(sample, "PickReferences")
         fewest, most = self._counts
         count = int(generator.integers(fewest, most + 1))
@@ -82,7 +89,8 @@ class PickReferences(Stage):
                 choices = _best_tier(unused & far, confidences) if (unused & far).any() else unused
                 picks.append(int(generator.choice(pool[choices])))
         sample[self.output] = np.array(picks + [_PADDING] * (most - len(picks)), np.int64)
-        sample[REFERENCES_PICKED] = True
+        change_state(sample, has_references=True)
+        return sample
 
     def _pools(self, sample: Sample) -> list[Indices]:
         """The candidates, in groups. A group is used only when those before it have run out."""
@@ -124,15 +132,7 @@ def reference_boxes(sample: Sample, frames: Indices) -> NDArray[np.float64]:
 
 
 @dataclass(frozen=True)
-class Crops:
-    """One-frame views that `Decode` draws into one tensor. None stands for a frame of zeros."""
-
-    views: tuple[Video | None, ...]
-    size: int
-
-
-@dataclass(frozen=True)
-class CropFaces(Stage):
+class CropFaces(BuiltIn):
     """Cut squares around the head in each reference frame, from the full-size source.
 
     `expanded` and `tight` name the two outputs; None leaves one out.
@@ -144,21 +144,23 @@ class CropFaces(Stage):
     expanded: str | None = "faces"
     tight: str | None = "tight_faces"
 
-    _phase = "lazy"
+    phase = "lazy"
 
     def __post_init__(self) -> None:
         check_integer("size", self.size)
         if self.expanded == self.tight:
             raise UsageError("give CropFaces different names for `expanded` and `tight`.")
 
-    def _needs(self, decoded: bool) -> Mapping[str, str]:
+    def _follows(self, is_decoded: bool) -> Mapping[str, str]:
         return {self.references: "PickReferences", "track": "PickTrack"}
 
-    def _keys_after(self, keys: set[str]) -> set[str]:
-        return keys | {name for name in (self.expanded, self.tight) if name}
+    @property
+    def adds(self) -> Keys:
+        return [name for name in (self.expanded, self.tight) if name]
 
-    def _apply(self, sample: Sample) -> None:
-        media, _, whole = parts_of(view_of(parts_of(sample["video"])[0]))
+    def apply(self, sample: Sample) -> Sample:
+        media = sample["video"].media
+        whole = View.whole(media).geometry
         # The squares are to look square, so pixels that are not are corrected first.
         square = whole.resized(round(whole.width * whole.pixel_aspect), whole.height)
         stretch = np.array([square.x.scale, 1] * 2)
@@ -172,13 +174,15 @@ class CropFaces(Stage):
             rectangles = face_squares(box.tolist(), square.width, square.height)
             windows = (square.window(x1, y1, x2 - x1, y2 - y1) for x1, y1, x2, y2 in rectangles)
             return [
-                view_of(media, np.array([frame]), w.resized(self.size, self.size)) for w in windows
+                Video.of(media, View(np.array([frame]), w.resized(self.size, self.size)))
+                for w in windows
             ]
 
         pairs = [views(int(frame)) for frame in sample[self.references]]
         for which, name in enumerate((self.tight, self.expanded)):
             if name:
-                sample[name] = Crops(tuple(pair[which] for pair in pairs), self.size)
+                sample[name] = Portraits(tuple(pair[which] for pair in pairs), self.size)
+        return sample
 
 
 def face_squares(box: Sequence[float], width: int, height: int) -> tuple[Rectangle, Rectangle]:

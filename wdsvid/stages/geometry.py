@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from fractions import Fraction
 from itertools import product
-from math import floor
+from math import ceil, floor, inf, log, prod, sqrt
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -18,57 +18,47 @@ from wdsvid.errors import (
     check_pair,
     check_probability,
 )
+from wdsvid.samples.moving import frames_in, geometry_of
 from wdsvid.samples.randomness import rng
+from wdsvid.samples.subject import follow, loses, subject_boxes
 from wdsvid.shards.format.sample import Sample
-from wdsvid.stages.base import Stage, describe
-from wdsvid.stages.clips import join_clips, stack_clips
-from wdsvid.stages.decoded_geometry import apply_geometry, geometry_of
-from wdsvid.stages.subject import follow, loses, subject_boxes
-from wdsvid.view.geometry import Geometry, has_area
-from wdsvid.view.video import Video, parts_of, view_of
+from wdsvid.stages.base import (
+    HAS_CLIP,
+    BuiltIn,
+    describe,
+)
+from wdsvid.stages.functional import crop, flip, resize
+from wdsvid.view.geometry import has_area
 
 Crop = Literal["center", "random", "subject"]
 
 
-class _GeometryStage(Stage):
-    def _edit(self, geometry: Geometry, sample: Sample) -> Geometry:
-        raise NotImplementedError
+class _GeometryStage(BuiltIn):
+    needs = ("video",)
 
-    def _inputs(self) -> tuple[str, ...]:
-        return ("video",)
+    def _check_place(self, keys: set[str], to_come: set[str] | None = None) -> None:
+        super()._check_place(keys | {"video"} if HAS_CLIP in keys else keys, to_come)
 
-    def _apply(self, sample: Sample) -> None:
-        if isinstance(sample["video"], Video):
-            media, indices, geometry = parts_of(sample["video"])
-            if not geometry.width:
-                raise Error(
-                    f"it has only sound, so {self._name} cannot apply. Leave the stage out."
-                )
-            sample["video"] = view_of(media, indices, self._edit(geometry, sample))
-        else:
-            join_clips(sample)
-            apply_geometry(self._edit(geometry_of(sample), sample), sample)
-            stack_clips(sample)
-
-    def _cut(
-        self, geometry: Geometry, sample: Sample, width: int, height: int, crop: Crop | None
-    ) -> Geometry:
+    def _cut(self, sample: Sample, width: int, height: int, where: Crop | None) -> Sample:
+        geometry = geometry_of(sample)
         spare_x, spare_y = geometry.width - width, geometry.height - height
         if spare_x < 0 or spare_y < 0:
             raise Error(
                 f"{self._name} cannot cut {width}x{height} from frames of "
                 f"{geometry.width}x{geometry.height}. Put a Resize before it."
             )
-        if crop == "random":
+        left, top = round(spare_x / 2), round(spare_y / 2)
+        if where == "random":
             left, top = rng(sample, self._name).integers([spare_x + 1, spare_y + 1])
-            return geometry.window(left, top, width, height)
-        boxes = subject_boxes(sample)
-        cut = geometry.window(round(spare_x / 2), round(spare_y / 2), width, height)
-        if boxes is None or not (spare_x or spare_y):
-            return cut
-        if crop == "subject" or (crop is None and loses(boxes, geometry, cut)):
-            return geometry.window(*follow(boxes, geometry, width, height), width, height)
-        if crop == "center":
+        if not (spare_x or spare_y):
+            return sample
+        if where == "random" or (boxes := subject_boxes(sample)) is None:
+            return _window(sample, left, top, width, height)
+        cut = geometry.window(left, top, width, height)
+        if where == "subject" or (where is None and loses(boxes, geometry, cut)):
+            corners = follow(boxes, geometry, width, height, prod(frames_in(sample)[:-1]))
+            return crop(sample, np.hstack([corners, np.add(corners, (width, height))]))
+        if where == "center":
             before, after = (
                 np.count_nonzero(has_area(g.map_boxes(boxes))) for g in (geometry, cut)
             )
@@ -78,7 +68,17 @@ class _GeometryStage(Stage):
                     'frames. Use crop="subject" or SubjectCrop to keep them in view.',
                     stacklevel=1,
                 )
-        return cut
+        return _window(sample, left, top, width, height)
+
+
+def _window(sample: Sample, left: int, top: int, width: int, height: int) -> Sample:
+    return crop(sample, (left, top, left + width, top + height))
+
+
+def _shown_size(sample: Sample) -> tuple[int, int]:
+    """Width and height, in pixels that are square."""
+    geometry = geometry_of(sample)
+    return max(1, round(geometry.width * geometry.pixel_aspect)), geometry.height
 
 
 @dataclass(frozen=True)
@@ -88,6 +88,9 @@ class Resize(_GeometryStage):
     "cover" fills the frame and cuts off the excess, where `crop` says: by default in the
     centre, unless that would lose the chosen person. "letterbox" fits the picture inside the frame
     and pads it with zeros. "stretch" changes its proportions.
+
+    Or keep the proportions as nearly as sides that are a `multiple_of` allow, with between
+    `min_pixels` and `max_pixels` in a frame, as Qwen-VL does.
     """
 
     height: int | None = None
@@ -96,13 +99,18 @@ class Resize(_GeometryStage):
     fit: Literal["cover", "letterbox", "stretch"] = "cover"
     crop: Crop | None = None
     short_side: int | tuple[int, int] | None = None
+    max_pixels: int | None = None
+    min_pixels: int = 0
+    multiple_of: int = 1
 
     def __post_init__(self) -> None:
         check_choice("fit", self.fit, ("cover", "letterbox", "stretch"))
         check_choice(
             "crop", "center" if self.crop is None else self.crop, ("center", "random", "subject")
         )
-        if self.short_side is None:
+        if self._is_by_area:
+            self._check_area()
+        elif self.short_side is None:
             given = {"height": self.height, "width": self.width}
             if None in given.values() and self.fit != "stretch":
                 raise UsageError("give Resize both height and width, or short_side.")
@@ -120,26 +128,52 @@ class Resize(_GeometryStage):
         if self.crop not in (None, "center") and (self.fit != "cover" or self.short_side):
             raise UsageError('Resize crops only with fit="cover" and a height and width.')
 
-    def _needs(self, decoded: bool) -> Mapping[str, str]:
-        return _needs_person(decoded) if self.crop == "subject" else {}
+    @property
+    def _is_by_area(self) -> bool:
+        return (self.max_pixels, self.min_pixels, self.multiple_of) != (None, 0, 1)
 
-    def _edit(self, geometry: Geometry, sample: Sample) -> Geometry:
-        side = self.short_side
+    def _check_area(self) -> None:
+        if {self.height, self.width, self.crop} != {None} or self.short_side or self.fit != "cover":
+            raise UsageError("give Resize max_pixels, min_pixels and multiple_of with no size.")
+        check_integer("multiple_of", self.multiple_of)
+        check_integer("min_pixels", self.min_pixels, 0)
+        if self.max_pixels is not None:
+            check_integer("max_pixels", self.max_pixels, max(self.min_pixels, self.multiple_of**2))
+
+    def _follows(self, is_decoded: bool) -> Mapping[str, str]:
+        return _needs_person(is_decoded) if self.crop == "subject" else {}
+
+    def apply(self, sample: Sample) -> Sample:
+        if self._is_by_area:
+            return resize(sample, *self._within_area(*_shown_size(sample)[::-1]))
+        geometry, side = geometry_of(sample), self.short_side
         if isinstance(side, Sequence):
             side = int(rng(sample, "Resize").integers(side[0], side[1] + 1))
         width, height = self.width or side or 0, self.height or side or 0
         if self.fit == "stretch":
-            width, height = width or geometry.width, height or geometry.height
-            return geometry.resized(width, height)
+            return resize(sample, height or geometry.height, width or geometry.width)
         shown = geometry.width * geometry.pixel_aspect, Fraction(geometry.height)
         ratio = (min if self.fit == "letterbox" else max)(width / shown[0], height / shown[1])
-        scaled = geometry.resized(*(max(1, floor(length * ratio)) for length in shown))
+        across, down = (max(1, floor(length * ratio)) for length in shown)
+        sample = resize(sample, down, across)
         if self.short_side:
-            return scaled
+            return sample
         if self.fit == "cover":
-            return self._cut(scaled, sample, width, height, self.crop)
-        left, top = (width - scaled.width) // 2, (height - scaled.height) // 2
-        return scaled.window(-left, -top, width, height)
+            return self._cut(sample, width, height, self.crop)
+        return _window(sample, -((width - across) // 2), -((height - down) // 2), width, height)
+
+    def _within_area(self, height: int, width: int) -> list[int]:
+        step, most = self.multiple_of, self.max_pixels or inf
+        steps = [max(1, round(side / step)) for side in (height, width)]
+        if prod(steps) * step**2 > most:
+            shrinking = sqrt(height * width / most)
+            steps = [max(1, floor(side / shrinking / step)) for side in (height, width)]
+            # A sliver, whose short side cannot shrink, must lose more of its long one.
+            steps = [min(count, int(most // step**2)) for count in steps]
+        elif prod(steps) * step**2 < self.min_pixels:
+            growth = sqrt(self.min_pixels / (height * width))
+            steps = [ceil(side * growth / step) for side in (height, width)]
+        return [count * step for count in steps]
 
 
 @dataclass(frozen=True)
@@ -153,8 +187,8 @@ class _Crop(_GeometryStage):
         check_integer("height", self.height)
         check_integer("width", self.width)
 
-    def _edit(self, geometry: Geometry, sample: Sample) -> Geometry:
-        return self._cut(geometry, sample, self.width, self.height, self._crop)
+    def apply(self, sample: Sample) -> Sample:
+        return self._cut(sample, self.width, self.height, self._crop)
 
 
 class CenterCrop(_Crop):
@@ -174,8 +208,8 @@ class SubjectCrop(_Crop):
 
     _crop = "subject"
 
-    def _needs(self, decoded: bool) -> Mapping[str, str]:
-        return _needs_person(decoded)
+    def _follows(self, is_decoded: bool) -> Mapping[str, str]:
+        return _needs_person(is_decoded)
 
 
 @dataclass(frozen=True)
@@ -190,18 +224,66 @@ class MultiScaleCrop(_GeometryStage):
     def __post_init__(self) -> None:
         check_integer("size", self.size)
 
-    def _edit(self, geometry: Geometry, sample: Sample) -> Geometry:
-        generator = rng(sample, "MultiScaleCrop")
-        shown = round(geometry.width * geometry.pixel_aspect), geometry.height
+    def apply(self, sample: Sample) -> Sample:
+        generator, shown = rng(sample, "MultiScaleCrop"), _shown_size(sample)
         sides = [max(1, int(min(shown) * scale)) for scale in self._SCALES]
         sides = [self.size if abs(side - self.size) < 3 else side for side in sides]
         pairs = [(sides[i], sides[j]) for i, j in product(range(4), repeat=2) if abs(i - j) <= 1]
         width, height = map(min, pairs[generator.integers(len(pairs))], shown)
         across, down = self._PLACES[generator.integers(len(self._PLACES))]
         left, top = across * ((shown[0] - width) // 4), down * ((shown[1] - height) // 4)
-        return (
-            geometry.resized(*shown).window(left, top, width, height).resized(self.size, self.size)
-        )
+        cut = _window(resize(sample, shown[1], shown[0]), left, top, width, height)
+        return resize(cut, self.size, self.size)
+
+
+@dataclass(frozen=True)
+class RandomResizedCrop(_GeometryStage):
+    """Cut a random box, drawn as torchvision draws it and once for the clip, and resize it.
+
+    Args:
+        size: Of the result: one side, or height and width.
+        scale: The range of the box's share of the area.
+        ratio: The range of its width over its height.
+    """
+
+    size: int | tuple[int, int]
+    scale: tuple[float, float] = (0.08, 1.0)
+    ratio: tuple[float, float] = (3 / 4, 4 / 3)
+
+    _TRIES = 10
+
+    def __post_init__(self) -> None:
+        if isinstance(self.size, Sequence):
+            check_pair("size", self.size)
+        for side in self._sides:
+            check_integer("size", side)
+        for name, pair in {"scale": self.scale, "ratio": self.ratio}.items():
+            check_pair(name, pair)
+            if not 0 < pair[0] <= pair[1] < inf:
+                raise UsageError(f"{name} is {pair!r}; give the least and the most, above 0.")
+
+    @property
+    def _sides(self) -> Sequence[int]:
+        return self.size if isinstance(self.size, Sequence) else (self.size, self.size)
+
+    def apply(self, sample: Sample) -> Sample:
+        generator, shown = rng(sample, "RandomResizedCrop"), _shown_size(sample)
+        cut = _window(resize(sample, shown[1], shown[0]), *self._box(generator, *shown))
+        return resize(cut, *self._sides)
+
+    def _box(
+        self, generator: np.random.Generator, across: int, down: int
+    ) -> tuple[int, int, int, int]:
+        for _ in range(self._TRIES):
+            area = across * down * generator.uniform(*self.scale)
+            ratio = np.exp(generator.uniform(log(self.ratio[0]), log(self.ratio[1])))
+            width, height = round(sqrt(area * ratio)), round(sqrt(area / ratio))
+            if 0 < width <= across and 0 < height <= down:
+                left, top = generator.integers([across - width + 1, down - height + 1])
+                return left, top, width, height
+        width = max(1, min(across, round(down * self.ratio[1])))
+        height = max(1, min(down, round(across / self.ratio[0])))
+        return (across - width) // 2, (down - height) // 2, width, height
 
 
 @dataclass(frozen=True)
@@ -213,10 +295,10 @@ class RandomFlip(_GeometryStage):
     def __post_init__(self) -> None:
         check_probability("probability", self.probability)
 
-    def _edit(self, geometry: Geometry, sample: Sample) -> Geometry:
+    def apply(self, sample: Sample) -> Sample:
         is_flipped = rng(sample, "RandomFlip").random() < self.probability
-        return geometry.flipped() if is_flipped else geometry
+        return flip(sample) if is_flipped else sample
 
 
-def _needs_person(decoded: bool) -> Mapping[str, str]:
-    return {"boxes" if decoded else "track": "PickTrack"}
+def _needs_person(is_decoded: bool) -> Mapping[str, str]:
+    return {"boxes" if is_decoded else "track": "PickTrack"}

@@ -1,27 +1,31 @@
-"""Sampling for action recognition: one frame from each of several groups."""
+"""Sampling for recognition and understanding: frames from all over a video."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Literal
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
-from wdsvid.errors import Error, UsageError, check_choice, check_integer
-from wdsvid.samples.batches import CLIPS
+from wdsvid.errors import SKIP_REMEDY, Error, UsageError, check_choice, check_integer
+from wdsvid.samples.moving import selected
 from wdsvid.samples.randomness import rng
 from wdsvid.shards.format.sample import Sample
-from wdsvid.stages.base import Stage
-from wdsvid.stages.clips import AFTER_SAMPLING
-from wdsvid.stages.numbering import Numbering
-from wdsvid.stages.people import SKIP_REMEDY
-from wdsvid.view.video import Video, parts_of
+from wdsvid.stages.base import (
+    AFTER_SAMPLING,
+    IN_CLIPS,
+    BuiltIn,
+    Keys,
+)
+from wdsvid.view.numbering import Numbering
+from wdsvid.view.video import Video
 
 Indices = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
-class SampleGroups(Stage):
+class SampleGroups(BuiltIn):
     """Narrow `video` to `clips` clips of `num_groups` groups, as TSN and its successors do.
 
     Each index leaves room for `consecutive` frames. The length of the first of `modalities`
@@ -38,7 +42,7 @@ class SampleGroups(Stage):
     modalities: Sequence[str] = ("rgb",)
     min_frames: int = 1
 
-    _phase = "lazy"
+    phase = "lazy"
 
     def __post_init__(self) -> None:
         for name in ("num_groups", "frames_per_group", "clips", "consecutive"):
@@ -64,12 +68,13 @@ class SampleGroups(Stage):
     def _precedes(self) -> Mapping[str, str]:
         return AFTER_SAMPLING
 
-    def _keys_after(self, keys: set[str]) -> set[str]:
-        return keys | {CLIPS}
+    @property
+    def adds(self) -> Keys:
+        return (IN_CLIPS,)
 
-    def _apply(self, sample: Sample) -> None:
+    def apply(self, sample: Sample) -> Sample:
         video: Video = sample["video"]
-        media = parts_of(video)[0]
+        media = video.media
         numbering = Numbering.of(media)
         if len(video) != numbering.stored:  # A view counts its own frames.
             numbering = Numbering(len(video), len(video))
@@ -83,8 +88,7 @@ class SampleGroups(Stage):
         clips = self._clips(starts, rng(sample, "SampleGroups"))
         if not len(clips):
             raise Error(f"its {length} frames do not fill one clip. {SKIP_REMEDY}")
-        sample["video"] = video[numbering.to_stored(np.concatenate(clips))]
-        sample[CLIPS] = len(clips)
+        return selected(sample, numbering.to_stored(np.stack(clips)))
 
     def _clips(self, starts: int, generator: np.random.Generator) -> Sequence[Indices]:
         if self.method == "whole":
@@ -125,7 +129,7 @@ class SampleGroups(Stage):
 
 
 @dataclass(frozen=True)
-class SampleWindow(Stage):
+class SampleWindow(BuiltIn):
     """Narrow `video` to at most `num_frames` consecutive frames, or to a `pair` of those.
 
     It adds `anchor_indices`, the window's first frame or the pair's two. A pair, drawn from
@@ -136,7 +140,7 @@ class SampleWindow(Stage):
     _: KW_ONLY
     pair: bool = False
 
-    _phase = "lazy"
+    phase = "lazy"
 
     def __post_init__(self) -> None:
         if self.num_frames is not None:
@@ -151,20 +155,74 @@ class SampleWindow(Stage):
     def _precedes(self) -> Mapping[str, str]:
         return AFTER_SAMPLING
 
-    def _keys_after(self, keys: set[str]) -> set[str]:
-        return keys | {"anchor_indices", *["pair_times"] * self.pair}
+    @property
+    def adds(self) -> Keys:
+        return "anchor_indices", *["pair_times"] * self.pair
 
-    def _apply(self, sample: Sample) -> None:
+    def apply(self, sample: Sample) -> Sample:
         video, generator = sample["video"], rng(sample, "SampleWindow")
         count = min(self.num_frames or len(video), len(video))
         if count <= self.pair:
             raise Error(f"it has too few frames ({count}). {SKIP_REMEDY}")
         start = int(generator.integers(len(video) - count + 1))
-        window = video[start : start + count]
+        window = np.arange(start, start + count)
         if self.pair:
             draws = generator.beta(2, 1), generator.beta(1, 2)
             positions = sorted(min(count - 1, int(draw * count)) for draw in draws)
             window = window[positions]
             sample["pair_times"] = (np.array(positions) / (count - 1)).astype(np.float32)
-        sample["video"] = window
-        sample["anchor_indices"] = window.frame_indices[: 1 + self.pair]
+        sample["anchor_indices"] = video.frame_indices[window[: 1 + self.pair]]
+        return selected(sample, window)
+
+
+@dataclass(frozen=True)
+class SampleFrames(BuiltIn):
+    """Narrow `video` to frames spread evenly from its first to its last, as Qwen-VL does.
+
+    Args:
+        num_frames: How many. A video with fewer repeats some.
+        fps: Instead, this many for each second, but no more than the video has.
+        min_frames: With `fps`, at least this many, if the video has them.
+        max_frames: With `fps`, at most this many.
+        multiple_of: With `fps`, the count is rounded down to a multiple of this, though not to 0.
+    """
+
+    num_frames: int | None = None
+    _: KW_ONLY
+    fps: float | None = None
+    min_frames: int = 1
+    max_frames: int | None = None
+    multiple_of: int = 1
+
+    phase = "lazy"
+
+    def __post_init__(self) -> None:
+        check_integer("min_frames", self.min_frames)
+        check_integer("multiple_of", self.multiple_of)
+        if self.max_frames is not None:
+            check_integer("max_frames", self.max_frames, max(self.min_frames, self.multiple_of))
+        if (self.num_frames is None) == (self.fps is None):
+            raise UsageError("give SampleFrames either num_frames or fps.")
+        if self.num_frames is not None:
+            check_integer("num_frames", self.num_frames)
+            if self.num_frames % self.multiple_of or not (
+                self.min_frames <= self.num_frames <= (self.max_frames or np.inf)
+            ):
+                raise UsageError("num_frames contradicts the limits. Those are for use with fps.")
+        elif not 0 < (self.fps or 0) < np.inf:
+            raise UsageError(f"fps is {self.fps!r}; give a number above 0.")
+
+    def _precedes(self) -> Mapping[str, str]:
+        return AFTER_SAMPLING
+
+    def apply(self, sample: Sample) -> Sample:
+        video: Video = sample["video"]
+        if not len(video):
+            raise Error("its view has no frames. Check the stage that chose them.")
+        count = self.num_frames or self._count(video)
+        return selected(sample, torch.linspace(0, len(video) - 1, count).round().long().numpy())
+
+    def _count(self, video: Video) -> int:
+        step, spanned = self.multiple_of, int(np.ptp(video.view.frames)) + 1
+        wanted = max(spanned / video.fps * (self.fps or 0), -(-self.min_frames // step) * step)
+        return max(step, int(min(wanted, self.max_frames or np.inf, len(video)) // step) * step)

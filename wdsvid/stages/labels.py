@@ -5,13 +5,16 @@ from dataclasses import KW_ONLY, dataclass
 import numpy as np
 
 from wdsvid.errors import Error, UsageError, check_integer
-from wdsvid.samples.batches import as_tensor
+from wdsvid.fields.reading import as_tensor
 from wdsvid.shards.format.sample import Sample
-from wdsvid.stages.base import Stage
+from wdsvid.stages.base import (
+    BuiltIn,
+    Keys,
+)
 
 
 @dataclass(frozen=True)
-class EncodeLabel(Stage):
+class EncodeLabel(BuiltIn):
     """Turn a list of labels into a multi-hot of `num_classes`, and check a single one.
 
     With `from_name`, the label is instead the last part of the sample's source path.
@@ -25,20 +28,20 @@ class EncodeLabel(Stage):
         if self.num_classes is not None:
             check_integer("num_classes", self.num_classes)
 
-    def _inputs(self) -> tuple[str, ...]:
+    @property
+    def needs(self) -> Keys:
         return ("source" if self.from_name else "label",)
 
-    def _apply(self, sample: Sample) -> None:
+    def apply(self, sample: Sample) -> Sample:
         if self.from_name:
-            sample["label"] = sample["source"].rpartition("/")[2]
-            return
+            return sample | {"label": sample["source"].rpartition("/")[2]}
         label = sample["label"]
         if label is None:
             raise Error("it has no label. Pack it with one, or use the preset's test_mode=True.")
         if isinstance(label, list) and self.num_classes is None:
             raise UsageError("it has a list of labels. Give num_classes, to make a multi-hot.")
         if isinstance(label, str) or self.num_classes is None:
-            return
+            return sample
         for one in label if isinstance(label, list) else [label]:
             if not 0 <= one < self.num_classes:
                 raise Error(
@@ -46,3 +49,4 @@ class EncodeLabel(Stage):
                 )
         if isinstance(label, list):
             sample["label"] = as_tensor(np.isin(np.arange(self.num_classes), label).astype("f4"))
+        return sample

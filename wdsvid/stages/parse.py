@@ -8,7 +8,9 @@ from wdsvid.samples.randomness import SEED, derive_seed, fresh_seed
 from wdsvid.shards.format.sample import Sample, read_sample, sample_name
 from wdsvid.sources.layouts.packed import is_packed
 from wdsvid.sources.layouts.tars import read_foreign_sample
-from wdsvid.stages.base import Stage
+from wdsvid.stages.base import (
+    BuiltIn,
+)
 from wdsvid.storage.ranges import Bytes, MemoryBytes
 from wdsvid.view.video import Video
 
@@ -16,7 +18,7 @@ _log = logging.getLogger("wdsvid")
 
 
 @dataclass(frozen=True)
-class Parse(Stage):
+class Parse(BuiltIn):
     """Turn the members that `webdataset.WebDataset` yields into a sample.
 
     The sample's seed is fresh each time, or derived from `seed` and the key. A `Loader` parses and
@@ -28,7 +30,7 @@ class Parse(Stage):
 
     seed: int | None = None
 
-    _phase = "lazy"
+    phase = "lazy"
 
     def __call__(self, sample: Sample) -> Sample | None:  # type: ignore[override]
         if not isinstance(sample.get("video"), Video):
@@ -51,8 +53,9 @@ class Parse(Stage):
             sample["__url__"] = url
         return super().__call__(sample)
 
-    def _apply(self, sample: Sample) -> None:
+    def apply(self, sample: Sample) -> Sample:
         if self.seed is not None:
             sample[SEED] = derive_seed(self.seed, sample["__key__"])
         elif SEED not in sample:
             sample[SEED] = fresh_seed()
+        return sample

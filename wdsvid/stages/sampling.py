@@ -10,13 +10,17 @@ from numpy.typing import NDArray
 
 from wdsvid.annotations.coverage import Runs, frame_count, longest_segment, nth_frame
 from wdsvid.annotations.tracks import consecutive_runs
-from wdsvid.errors import Error, UsageError, check_choice, check_integer, check_pair
-from wdsvid.samples.batches import CLIP_RATE, CLIPS
+from wdsvid.errors import SKIP_REMEDY, Error, UsageError, check_choice, check_integer, check_pair
+from wdsvid.samples.moving import selected
+from wdsvid.samples.people import followed_parts, valid_in_any
 from wdsvid.samples.randomness import rng
 from wdsvid.shards.format.sample import Sample
-from wdsvid.stages.base import Stage
-from wdsvid.stages.clips import AFTER_SAMPLING
-from wdsvid.stages.people import SKIP_REMEDY, followed_parts, valid_in_any
+from wdsvid.stages.base import (
+    AFTER_SAMPLING,
+    IN_CLIPS,
+    BuiltIn,
+    Keys,
+)
 from wdsvid.view.video import Video
 
 Indices = NDArray[np.int64]
@@ -26,12 +30,13 @@ _STARTS_AT_ONCE = 4096
 
 
 @dataclass(frozen=True)
-class SampleClip(Stage):
+class SampleClip(BuiltIn):
     """Narrow `video` to `num_frames` frames, `stride` apart or at `fps` frames a second.
 
     After `PickTrack` the clip lies in the person's longest valid segment, unless `within` is
     "anywhere". `short` says what happens when there is no room for the whole clip. With `clips`,
-    that many are drawn, decoded in one pass and stacked.
+    that many are drawn, decoded in one pass and stacked; without `overlap`, they share no stretch
+    of time.
     """
 
     num_frames: int
@@ -40,6 +45,7 @@ class SampleClip(Stage):
     fps: float | None = None
     start: Literal["random", "first", "center", "spread"] = "random"
     clips: int | None = None
+    overlap: bool = True
     short: Literal["narrow", "repeat", "loop", "hold", "drop"] = "drop"
     within: Literal["valid", "anywhere"] | None = None
     max_gap: int = 6
@@ -51,7 +57,7 @@ class SampleClip(Stage):
         default=None, init=False, repr=False, compare=False
     )
 
-    _phase = "lazy"
+    phase = "lazy"
 
     def __post_init__(self) -> None:
         check_integer("num_frames", self.num_frames)
@@ -63,6 +69,8 @@ class SampleClip(Stage):
             if self.clips > 1 and self.start in ("first", "center"):
                 raise UsageError('several clips need start="random" or "spread", to differ.')
         check_choice("short", self.short, ("narrow", "repeat", "loop", "hold", "drop"))
+        if self._apart > 1 and self.short != "drop":
+            raise UsageError('clips that must not overlap need the whole room: use short="drop".')
         if self.within is not None:
             check_choice("within", self.within, ("valid", "anywhere"))
         if self.stride is not None:
@@ -104,21 +112,27 @@ class SampleClip(Stage):
         return (self.num_frames - 1) * (self.stride or 1) + 1
 
     @property
+    def _apart(self) -> int:
+        """How many clips need room of their own."""
+        return 1 if self.overlap else self.clips or 1
+
+    @property
     def _shortest_video(self) -> int:
         room = {"narrow": self.num_frames, "drop": 1 if self.fps else self._span}.get(self.short, 1)
         kept = self.keep_fraction[1] - self.keep_fraction[0]
-        return max(self.min_frames, ceil(room / kept - 1e-9) + sum(self.skip_frames))
+        return max(self.min_frames, ceil(room * self._apart / kept - 1e-9) + sum(self.skip_frames))
 
-    def _needs(self, decoded: bool) -> Mapping[str, str]:
+    def _follows(self, is_decoded: bool) -> Mapping[str, str]:
         return {"track": "PickTrack"} if self.within == "valid" else {}
 
     def _precedes(self) -> Mapping[str, str]:
         return AFTER_SAMPLING
 
-    def _keys_after(self, keys: set[str]) -> set[str]:
-        return keys | {CLIPS} if self.clips else keys
+    @property
+    def adds(self) -> Keys:
+        return [IN_CLIPS] if self.clips else []
 
-    def _apply(self, sample: Sample) -> None:
+    def apply(self, sample: Sample) -> Sample:
         video: Video = sample["video"]
         if len(video) < self._shortest_video:
             raise Error(
@@ -142,20 +156,15 @@ class SampleClip(Stage):
                 f"{SKIP_REMEDY} `short` has other policies."
             )
         generator, numbers = rng(sample, "SampleClip"), stretch.frame_indices
-        firsts = self._firsts(clips.starts, generator)
+        firsts = self._firsts(clips, generator)
         positions = clips.at(firsts)
         if self._references and not len(self._references(sample, numbers[positions])):
             showing = clips.showing(np.isin(numbers, self._references(sample, numbers)))
             if len(showing) and self.start == "random":
-                firsts[0] = generator.choice(showing)
+                firsts[: self._apart] = generator.choice(showing) + clips.spacing
                 positions = clips.at(firsts)
-        sample["video"] = stretch[positions]
-        if self.fps and clips.starts:
-            sample[CLIP_RATE] = self.fps, numbers[positions]
-        else:
-            sample.pop(CLIP_RATE, None)
-        if self.clips:
-            sample[CLIPS] = self.clips
+        positions = room.start + (positions.reshape(self.clips, -1) if self.clips else positions)
+        return selected(sample, positions, self.fps if clips.starts else None)
 
     def _room(self, runs: Runs) -> range:
         """From the first frame that skipping leaves of `runs` through the last."""
@@ -175,31 +184,50 @@ class SampleClip(Stage):
             return False
         if self.start == "random":
             return bool(len(clips.showing(wanted)))
-        return bool(wanted[clips.at(self._firsts(clips.starts, None))].any())
+        return bool(wanted[clips.at(self._firsts(clips, None))].any())
 
-    def _firsts(self, starts: int, generator: np.random.Generator | None) -> Indices:
-        latest, count = max(0, starts - 1), self.clips or 1
-        if self.start == "random" and generator and starts:
-            return np.array([generator.integers(starts) for _ in range(count)])
+    def _firsts(self, clips: "_Clips", generator: np.random.Generator | None) -> Indices:
+        latest, count = max(0, clips.starts - 1), self.clips or 1
+        if self.start == "random" and generator and clips.starts:
+            if self._apart == 1:
+                return np.array([generator.integers(clips.starts) for _ in range(count)])
+            # Every arrangement is as likely as any other.
+            marks = np.sort(generator.choice(latest + count, count, replace=False))
+            return generator.permutation(marks - np.arange(count) + clips.spacing)
         if self.start in ("random", "first"):
             return np.zeros(count, np.int64)
-        return np.arange(count) * latest // (count - 1) if count > 1 else np.array([latest // 2])
+        if count == 1:
+            return np.array([latest // 2])
+        return np.arange(count) * latest // (count - 1) + clips.spacing
 
 
 class _Clips:
-    """The clips that a stretch of frames has room for. With no `starts`, `short` makes one."""
+    """The clips that a stretch of frames has room for. With no `starts`, `short` makes one.
+
+    Clips that must not overlap are counted as one block, in which they begin at `spacing`.
+    """
 
     def __init__(self, stage: SampleClip, length: int, times: Times | None, fps: float) -> None:
         self._stage, self._length, self._times = stage, length, times
-        if times is None:
-            self.starts = max(0, length - stage._span + 1)
-            return
+        starts, reach = length - stage._span + 1, stage._span
+        if times is not None:
+            starts, reach = self._by_time(times, fps)
+        self.spacing = np.arange(stage._apart) * reach
+        self.starts = max(0, starts - int(self.spacing[-1]))
+
+    def _by_time(self, times: Times, fps: float) -> tuple[int, int]:
+        """How many frames one clip can begin at, and the most that it reaches across."""
+        stage = self._stage
         gaps = np.diff(times)
         if (gaps < 0).any():
             raise UsageError("SampleClip(fps=...) needs frames that are in order. Put it earlier.")
         self._period = float(np.median(gaps)) if gaps.any() else 1 / fps
         self._slack = 0.499 * self._period  # The nearest frame, but one shown for long is kept.
-        self.starts = int(np.searchsorted(times, times[-1] - stage._seconds + self._slack, "right"))
+        starts = int(np.searchsorted(times, times[-1] - stage._seconds + self._slack, "right"))
+        if stage._apart == 1 or not starts:
+            return starts, 0
+        ends = np.searchsorted(times, stage._seconds + times[:starts] + self._slack, "right")
+        return starts, int((ends - np.arange(starts)).max())
 
     def at(self, firsts: Indices) -> Indices:
         """The positions of the clips that begin there, end to end."""
@@ -222,9 +250,9 @@ class _Clips:
         """The starts whose clips have one of the `wanted` positions."""
         starts = np.arange(max(1, self.starts))
         pieces = np.split(starts, range(_STARTS_AT_ONCE, len(starts), _STARTS_AT_ONCE))
-        return np.concatenate(
-            [one[wanted[self.at(one)].reshape(len(one), -1).any(axis=1)] for one in pieces]
-        )
+        shown = (wanted[self.at((one[:, None] + self.spacing).ravel())] for one in pieces)
+        width = len(self.spacing) * self._stage.num_frames
+        return starts[np.concatenate([one.reshape(-1, width).any(axis=1) for one in shown])]
 
     def _squeezed(self) -> Indices:
         """Spread the clip over all there is."""

@@ -11,25 +11,33 @@ import torch
 from numpy.typing import NDArray
 
 from wdsvid.errors import UsageError, check_integer, require
-from wdsvid.samples.batches import CLIPS, SOUND_AROUND
+from wdsvid.fields.audio import MARGIN, ClipLong, Waveform
+from wdsvid.samples.state import change_kinds, state_of
 from wdsvid.shards.format.sample import Sample
-from wdsvid.stages.audio import MARGIN
-from wdsvid.stages.base import Stage
+from wdsvid.stages.base import (
+    BuiltIn,
+    Keys,
+)
 from wdsvid.stages.tensors import each_tensor
 
 
-class _Spectrogram(Stage):
-    _phase = "decoded"
+class _Spectrogram(BuiltIn):
+    phase = "decoded"
     _key = ""
 
     def __post_init__(self) -> None:
         require("librosa", "audio").stft  # noqa: B018 - Loaded once, and not by each forked worker.
 
-    def _needs(self, decoded: bool) -> Mapping[str, str]:
+    def _follows(self, is_decoded: bool) -> Mapping[str, str]:
         return {"audio": "AddAudio or AddAudioWindow"}
 
-    def _keys_after(self, keys: set[str]) -> set[str]:
-        return keys | {self._key}
+    @property
+    def adds(self) -> Keys:
+        return (self._key,)
+
+    def _with(self, sample: Sample, values: Any) -> Sample:
+        change_kinds(sample, lambda kinds: {**kinds, (self._key,): ClipLong()})
+        return sample | {self._key: values}
 
 
 def _magnitudes(
@@ -57,7 +65,7 @@ class LogSpectrogram(_Spectrogram):
 
     _key = "spectrogram"
 
-    def _apply(self, sample: Sample) -> None:
+    def apply(self, sample: Sample) -> Sample:
         rate = int(sample["sample_rate"])
         window, hop = round(self.window_seconds * rate), round(self.hop_seconds * rate)
 
@@ -66,7 +74,7 @@ class LogSpectrogram(_Spectrogram):
             levels = torch.from_numpy(np.log(magnitudes**2 + 1e-6)).to(sound.device)
             return levels if sample.get("has_audio", True) else levels.zero_()
 
-        sample[self._key] = each_tensor(transform, sample["audio"])
+        return self._with(sample, each_tensor(transform, sample["audio"]))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,7 +104,7 @@ class MelSpectrogram(_Spectrogram):
         if self.context and self.fft_size > 2 * (MARGIN - 1):
             raise UsageError(f"an fft_size above {2 * (MARGIN - 1)} needs context=False.")
 
-    def _apply(self, sample: Sample) -> None:
+    def apply(self, sample: Sample) -> Sample:
         rate = int(sample["sample_rate"])
         if not 0 <= self.lowest_hz < self.highest_hz <= rate / 2:
             raise UsageError(
@@ -105,8 +113,10 @@ class MelSpectrogram(_Spectrogram):
             )
         filters = _filters(rate, self.fft_size, self.mels, self.lowest_hz, self.highest_hz)
 
-        around = sample.get(SOUND_AROUND)
-        rows = around.cpu().transpose(1, 2).flatten(0, 1).numpy() if torch.is_tensor(around) else ()
+        state = state_of(sample)
+        kind = state.kinds.get(("audio",))
+        around = kind.margins.swapaxes(1, 2) if isinstance(kind, Waveform) else np.zeros(0)
+        rows = around.reshape(-1, 2, MARGIN + 1)
         margins = iter(rows)  # For each channel of each clip, in the order that they come.
 
         def transform(sound: torch.Tensor) -> torch.Tensor:
@@ -124,8 +134,8 @@ class MelSpectrogram(_Spectrogram):
             levels = ((levels + 80) * 0.08 - 4).clamp(-4, 4) if self.normalize else levels
             return levels.to(sound.device)
 
-        sample[self._key] = each_tensor(
-            transform, _joined(sample["audio"], bool(sample.get(CLIPS)))
+        return self._with(
+            sample, each_tensor(transform, _joined(sample["audio"], len(state.frames) > 1))
         )
 
 

@@ -1,7 +1,9 @@
 """Stages for decoded samples and batches."""
 
+import copy
+from collections import UserDict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from itertools import cycle
 from typing import Any
@@ -10,21 +12,29 @@ import numpy as np
 import torch
 
 from wdsvid.errors import UsageError
-from wdsvid.samples.batches import CLIPS, empty_tensor, is_batch, is_plain
+from wdsvid.fields.pictures import Pictures
+from wdsvid.samples.batches import empty_tensor, is_batch, is_plain
+from wdsvid.samples.kinds import OWN_KINDS
+from wdsvid.samples.state import KeyPath, Kinds, change_kinds
 from wdsvid.shards.format.sample import Sample
-from wdsvid.stages.base import Stage
+from wdsvid.stages.base import (
+    DECODED,
+    HAS_CLIP,
+    BuiltIn,
+    Keys,
+)
 
 _PIECE = 1 << 18
 
 
 @dataclass(frozen=True)
-class ToDevice(Stage):
+class ToDevice(BuiltIn):
     """Move every tensor to `device`. In a `Loader`, the stages after it run there, per batch."""
 
     device: str | int | torch.device
 
-    _phase = "decoded"
-    _takes_batches = True
+    phase = "decoded"
+    takes_batches = True
 
     def __post_init__(self) -> None:
         try:
@@ -32,7 +42,7 @@ class ToDevice(Stage):
         except (RuntimeError, TypeError) as error:
             raise UsageError(f'{self.device!r} is no device; give one such as "cuda".') from error
 
-    def _apply(self, sample: Sample) -> None:
+    def apply(self, sample: Sample) -> Sample:
         if torch.utils.data.get_worker_info() is not None:
             raise UsageError(
                 "ToDevice cannot run in a DataLoader worker. Use wdsvid.Loader, which runs it in "
@@ -42,6 +52,7 @@ class ToDevice(Stage):
         is_async = is_cuda(self)  # A copy to the CPU must finish before it is read.
         for name, value in sample.items():
             sample[name] = each_tensor(lambda t: t.to(device, non_blocking=is_async), value)
+        return sample
 
 
 def is_cuda(stage: ToDevice | None) -> bool:
@@ -53,8 +64,11 @@ def is_cuda(stage: ToDevice | None) -> bool:
 
 
 @dataclass(frozen=True)
-class Normalize(Stage):
-    """Turn uint8 pixels into ``(x / 255 - mean) / std``. Each is one value or three."""
+class Normalize(BuiltIn):
+    """Turn uint8 pixels into ``(x / 255 - mean) / std``. Each is one value or three.
+
+    uint16 is divided by 65535.
+    """
 
     mean: float | Sequence[float] = 0.0
     std: float | Sequence[float] = 1.0
@@ -62,8 +76,8 @@ class Normalize(Stage):
     dtype: torch.dtype = torch.float32
     keys: Sequence[str] = ("video",)
 
-    _phase = "decoded"
-    _takes_batches = True
+    phase = "decoded"
+    takes_batches = True
 
     def __post_init__(self) -> None:
         if isinstance(self.keys, str):
@@ -78,18 +92,21 @@ class Normalize(Stage):
                 f"mean is {self.mean}, but pixels count from 0 to 1. Divide mean and std by 255."
             )
 
-    def _inputs(self) -> tuple[str, ...]:
+    @property
+    def needs(self) -> Keys:
         return tuple(self.keys)
 
-    def _apply(self, sample: Sample) -> None:
+    def apply(self, sample: Sample) -> Sample:
         for name in self.keys:
             sample[name] = each_tensor(self._normalized, sample[name])
+        return sample
 
     def _normalized(self, pixels: torch.Tensor) -> torch.Tensor:
-        mean, std = _in_levels(self.mean), _in_levels(self.std)
+        top = 65535 if pixels.dtype == torch.uint16 else 255
+        mean, std = _in_levels(self.mean, top), _in_levels(self.std, top)
         is_by_channel = max(len(mean), len(std)) == 3
         if (
-            pixels.dtype != torch.uint8
+            pixels.dtype not in (torch.uint8, torch.uint16)
             or pixels.ndim < 3
             or (is_by_channel and pixels.shape[-3] != 3)
         ):
@@ -120,8 +137,8 @@ class Normalize(Stage):
         return out
 
 
-def _in_levels(values: float | Sequence[float]) -> torch.Tensor:
-    return (torch.as_tensor(values, dtype=torch.float64) * 255).float().reshape(-1, 1, 1)
+def _in_levels(values: float | Sequence[float], top: int = 255) -> torch.Tensor:
+    return (torch.as_tensor(values, dtype=torch.float64) * top).float().reshape(-1, 1, 1)
 
 
 def _beside(floats: torch.Tensor, levels: torch.Tensor) -> torch.Tensor:
@@ -134,13 +151,17 @@ def each_tensor(change: Callable[[torch.Tensor], Any], value: Any) -> Any:
         return change(value)
     if type(value) in (list, tuple):
         return type(value)(each_tensor(change, item) for item in value)
-    if type(value) is dict:
-        return {name: each_tensor(change, item) for name, item in value.items()}
+    if isinstance(value, tuple) and hasattr(value, "_make"):
+        return value._make(each_tensor(change, item) for item in value)
+    if isinstance(value, dict | UserDict):  # Tokenisers and processors give their own kinds.
+        changed = copy.copy(value)
+        changed.update({name: each_tensor(change, item) for name, item in value.items()})
+        return changed
     return value
 
 
 @dataclass(frozen=True)
-class StackFrames(Stage):
+class StackFrames(BuiltIn):
     """Join all clips and frames of `keys` along the channels, as (images * C, H, W).
 
     `channels_first` gives (C, images, H, W) instead. `frame_indices` becomes one row.
@@ -150,21 +171,32 @@ class StackFrames(Stage):
     _: KW_ONLY
     channels_first: bool = False
 
-    _phase = "decoded"
-    _takes_batches = True
+    phase = "decoded"
+    takes_batches = True
 
     def __post_init__(self) -> None:
         if isinstance(self.keys, str):
             object.__setattr__(self, "keys", (self.keys,))
 
-    def _inputs(self) -> tuple[str, ...]:
+    @property
+    def needs(self) -> Keys:
         return tuple(self.keys)
 
-    def _apply(self, sample: Sample) -> None:
+    def apply(self, sample: Sample) -> Sample:
         for name in [*self.keys, *{"frame_indices"} & sample.keys()]:
             is_stacked = is_batch(sample) and torch.is_tensor(sample[name])
             sample[name] = each_tensor(partial(self._joined, name, int(is_stacked)), sample[name])
-        sample.pop(CLIPS, None)
+        change_kinds(sample, self._joined_kinds)
+        return sample
+
+    def _joined_kinds(self, kinds: Kinds) -> Kinds:
+        changes = {"is_joined": True, "channel_axis": -4 if self.channels_first else -3}
+        return {
+            path: replace(kind, **changes)  # type: ignore[arg-type]
+            if path[0] in self.keys and isinstance(kind, Pictures)
+            else kind
+            for path, kind in {**OWN_KINDS, **kinds}.items()
+        }
 
     def _joined(self, name: str, first: int, values: torch.Tensor) -> torch.Tensor:
         if name == "frame_indices":
@@ -174,14 +206,14 @@ class StackFrames(Stage):
         return values.flatten(first, -3)
 
 
-class Select(Stage):
+class Select(BuiltIn):
     """Keep only the named keys: ``Select("caption", pixels="video")`` renames `video` too.
 
     A dict of names, as in ``Select(inputs={"rgb": "video"})``, gives a dict of those values.
     """
 
-    _phase = "decoded"
-    _takes_batches = True
+    phase = "decoded"
+    takes_batches = True
 
     def __init__(self, *keys: str, **renamed: str | Mapping[str, str]) -> None:
         self._sources = {**{key: key for key in keys}, **renamed}
@@ -189,18 +221,35 @@ class Select(Stage):
     def __repr__(self) -> str:
         return f"Select({', '.join(f'{new}={old!r}' for new, old in self._sources.items())})"
 
-    def _inputs(self) -> tuple[str, ...]:
-        groups = ([old] if isinstance(old, str) else old.values() for old in self._sources.values())
-        return tuple(name for group in groups for name in group)
+    @property
+    def needs(self) -> Keys:
+        return [*self._paths.values()]
+
+    @property
+    def _paths(self) -> dict[KeyPath, str]:
+        paths: dict[KeyPath, str] = {}
+        for new, old in self._sources.items():
+            paths |= {(new,): old} if isinstance(old, str) else {(new, k): old[k] for k in old}
+        return paths
 
     def _keys_after(self, keys: set[str]) -> set[str]:
-        return set(self._sources)
+        has_clip = "video" in self.needs or HAS_CLIP in keys
+        return {*self._sources, DECODED, *[HAS_CLIP] * has_clip} if keys else set()
 
-    def _apply(self, sample: Sample) -> None:
+    def apply(self, sample: Sample) -> Sample:
         kept = {name: value for name, value in sample.items() if name.startswith("__")}
         for new, old in self._sources.items():
             kept[new] = (
                 sample[old] if isinstance(old, str) else {k: sample[v] for k, v in old.items()}
             )
-        sample.clear()
-        sample.update(kept)
+        change_kinds(kept, self._renamed)
+        return kept
+
+    def _renamed(self, kinds: Kinds) -> Kinds:
+        known = {**OWN_KINDS, **kinds}.items()
+        return {
+            (*new, *path[1:]): kind
+            for new, old in self._paths.items()
+            for path, kind in known
+            if path[0] == old
+        }

@@ -5,6 +5,7 @@ source pixel. So a slightly larger piece is cut, with edges that land almost on 
 pixels, and the excess is dropped after scaling.
 """
 
+from dataclasses import replace
 from math import ceil, floor, isclose
 
 import numpy as np
@@ -22,16 +23,19 @@ _EXCESS_COST = 0.001  # For each pixel scaled in vain.
 _ODD_COST = 0.03  # Chroma drifts by up to a pixel across a piece of odd length.
 
 
-def axis_of(strip: Strip) -> Axis:
-    """The mapping really applied."""
+def _axis_of(strip: Strip) -> Axis:
     scale = strip.length / (strip.stop - strip.start)
     offset = strip.shift + (scale * strip.stop if strip.reversed else -scale * strip.start)
     arrays = (values.astype(np.float64) for values in (offset, strip.low, strip.high))
     return Axis(strip.size, -scale if strip.reversed else scale, *arrays)
 
 
+def really_applied(geometry: Geometry, strips: tuple[Strip, Strip]) -> Geometry:
+    return replace(geometry, x=_axis_of(strips[0]), y=_axis_of(strips[1]))
+
+
 def place(geometry: Geometry, picture: Picture, count: int) -> tuple[Strip, Strip]:
-    """Return the strips along x and y for `count` frames."""
+    """Return the strips along x and y for `count` frames, before any warp."""
     width, height = picture.upright_size
     _, mirror_x, mirror_y = picture.orientation
     return _strip(geometry.x, width, mirror_x, count), _strip(geometry.y, height, mirror_y, count)

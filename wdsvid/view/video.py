@@ -25,6 +25,7 @@ from wdsvid.storage.store import Store
 from wdsvid.view.geometry import Geometry
 from wdsvid.view.placement import place
 from wdsvid.view.view import View
+from wdsvid.view.warping import warp_pictures
 
 Source = str | os.PathLike[str] | bytes | BinaryIO
 Selection = slice | Sequence[int] | NDArray[Any]
@@ -125,16 +126,20 @@ class Video(Displayable):
     def __iter__(self) -> Iterator[NDArray[np.uint8]]:
         if len(self):
             with about(self.media.name):
-                yield from render_each(self.media.rgb, self._canvas())
+                for position, frame in enumerate(render_each(self.media.rgb, self._canvas())):
+                    geometry = self.view.geometry.select(np.array([position]))
+                    yield _warped(frame[None], geometry)[0]
 
     def frames(self, indices: Selection | None = None) -> NDArray[np.uint8]:
         """Decode the given frames, or all, as upright RGB of shape (T, H, W, 3)."""
         view = self if indices is None else self._select(indices)
-        out = np.zeros((len(view), self.height, self.width, 3), np.uint8)
-        if len(view):
-            with about(self.media.name):
-                render(self.media.rgb, [(view._canvas(), out)])
-        return out
+        if not len(view):
+            return np.zeros((0, self.height, self.width, 3), np.uint8)
+        with about(self.media.name):
+            stream, canvas = self.media.rgb, view._canvas()
+            out = np.zeros((len(view), *canvas.frame_shape), np.uint8)
+            render(stream, [(canvas, out)])
+        return _warped(out, view.view.geometry)
 
     def audio(self, sample_rate: int | None = 16000, mono: bool = True) -> NDArray[np.float32]:
         """Decode the sound from this view's earliest frame to the end of its latest.
@@ -144,7 +149,9 @@ class Video(Displayable):
         """
         rate = self._rate(sample_rate)
         ends = np.sort(self.view.frames)[[0, -1]] if len(self) else self.view.frames
-        ranges = sound_ranges(view_of(self.media, ends), rate) or [(0, 0)]
+        ranges = sound_ranges(Video.of(self.media, replace(self.view, frames=ends)), rate) or [
+            (0, 0)
+        ]
         return self._sound([(ranges[0][0], ranges[-1][1])], rate, mono)[0]
 
     def audio_chunks(
@@ -187,8 +194,30 @@ class Video(Displayable):
 
     def _select(self, selection: Selection) -> "Video":
         positions = positions_in(len(self), selection, self.media.name)
-        geometry = self.view.geometry.select(positions)
-        return view_of(self.media, self.view.frames[positions], geometry)
+        return Video.of(self.media, self.view.select(positions))
+
+
+def _warped(frames: NDArray[np.uint8], geometry: Geometry) -> NDArray[np.uint8]:
+    for warp in geometry.warps:
+        frames = np.moveaxis(warp_pictures(np.moveaxis(frames, 3, 1), warp), 1, 3).copy()
+    return frames
+
+
+def with_geometry(video: Video, geometry: Geometry) -> Video:
+    view = video.view
+    return Video.of(video.media, View(view.frames, geometry, view.clips, view.rate))
+
+
+def each_clip(video: Video) -> list[Video]:
+    length = video.view.clip_length
+    return [video[start : start + length] for start in range(0, len(video), length)]
+
+
+def start_times(video: Video) -> list[Fraction]:
+    """When each frame appears, in seconds after the source's first."""
+    stream = video.media.video
+    ticks = video._ticks(video.view.frames) - stream.visible[0]
+    return [tick * stream.time_base for tick in ticks.tolist()]
 
 
 def sound_ranges(view: Video, rate: int) -> list[tuple[int, int]]:
@@ -214,20 +243,6 @@ def positions_in(count: int, selection: Selection, name: str) -> NDArray[np.int6
     if outside.size:
         raise IndexError(f"{name}: there is no frame {outside[0]} among {count} frames.")
     return positions.astype(np.int64) % max(count, 1)
-
-
-def view_of(
-    media: Media, indices: NDArray[np.int64] | None = None, geometry: Geometry | None = None
-) -> Video:
-    """Make a view. By default it has every frame, at full size."""
-    whole = View.whole(media)
-    frames = whole.frames if indices is None else indices
-    return Video.of(media, View(frames, geometry or whole.geometry))
-
-
-def parts_of(video: Video) -> tuple[Media, NDArray[np.int64], Geometry]:
-    """Take a view apart. This is for stages, and keeps `Video`'s public surface small."""
-    return video.media, video.view.frames, video.view.geometry
 
 
 def _open(source: Source, audio: Source | None, fault_tol: float) -> Media:

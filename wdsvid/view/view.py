@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from wdsvid.errors import UsageError
 from wdsvid.media.streams import Media
 from wdsvid.view.geometry import Geometry
 
@@ -14,9 +15,22 @@ from wdsvid.view.geometry import Geometry
 class View:
     frames: NDArray[np.int64]
     geometry: Geometry
+    clips: int | None = None  # They lie end to end until they are read.
+    rate: float | None = None  # Frames a second, if the frames were chosen by that.
 
     @classmethod
     def whole(cls, media: Media) -> Self:
         picture = media.video.picture
         geometry = Geometry.whole(*picture.upright_size, picture.upright_pixel_aspect)
         return cls(np.arange(len(media.video.frames)), geometry)
+
+    @property
+    def clip_length(self) -> int:
+        length, rest = divmod(len(self.frames), self.clips or 1)
+        if rest:
+            count = len(self.frames)
+            raise UsageError(f"{count} frames do not make {self.clips} clips. Sample last.")
+        return length
+
+    def select(self, positions: NDArray[np.int64]) -> "View":
+        return View(self.frames[positions], self.geometry.select(positions), self.clips)

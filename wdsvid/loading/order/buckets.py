@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wdsvid.errors import check_integer
+from wdsvid.shards.conditions import Condition
 from wdsvid.shards.format.facts import Columns
 
 _SAME_ASPECT = 0.08  # As a logarithm. It makes one shape of 832x480 and 1280x720, but not of 3:2.
@@ -14,17 +15,32 @@ _SAME_ASPECT = 0.08  # As a logarithm. It makes one shape of 832x480 and 1280x72
 
 @dataclass(frozen=True, kw_only=True)
 class Bucket:
-    """A clip's shape, and how many such clips all the ranks together take in a step."""
+    """Clips of one shape, which are batched together.
+
+    Args:
+        height: Of the clip.
+        width: Of the clip.
+        frames: Of the clip. Shorter videos go elsewhere.
+        global_batch_size: How many such clips all the ranks together take in a step.
+        where: A condition on the samples that it may take, such as "is_image".
+    """
 
     height: int
     width: int
     frames: int
     global_batch_size: int
+    where: str | None = None
 
     def __post_init__(self) -> None:
-        for name, value in asdict(self).items():
-            check_integer(name, value)
-            object.__setattr__(self, name, int(value))
+        for name in ("height", "width", "frames", "global_batch_size"):
+            check_integer(name, getattr(self, name))
+            object.__setattr__(self, name, int(getattr(self, name)))
+        if self.where is not None:
+            Condition(self.where)
+
+    def __repr__(self) -> str:
+        given = (f"{name}={value!r}" for name, value in asdict(self).items() if value is not None)
+        return f"Bucket({', '.join(given)})"
 
 
 def best_buckets(

@@ -35,7 +35,7 @@ def select(
         [text for stage in one if (text := _condition_of(stage, version))] for one in pipelines
     ]
     for bucket, its_texts in zip(buckets, texts, strict=False):
-        its_texts.append(f"frames >= {bucket.frames}")
+        its_texts += filter(None, [f"frames >= {bucket.frames}", bucket.where])
     conditions = {text: Condition(text) for its_texts in texts for text in its_texts}
     left_out: Counter[str] = Counter()
     if not conditions:

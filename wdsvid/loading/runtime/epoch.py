@@ -4,7 +4,7 @@ import pickle
 import threading
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
@@ -19,12 +19,12 @@ from wdsvid.loading.order.schedule import EpochOrder, Schedule, Slot
 from wdsvid.loading.runtime.pipeline import Pipeline, run_stages
 from wdsvid.loading.runtime.stats import Stats
 from wdsvid.media.buffers import BatchMemory, Pool, allocating_from
-from wdsvid.samples.batches import DATASET, PADDING, collate
+from wdsvid.samples.batches import BOOKKEEPING, COLLATED, DATASET, PADDING, collate
 from wdsvid.samples.randomness import SEED
 from wdsvid.shards.catalog import Catalog
 from wdsvid.shards.format.sample import Sample
-from wdsvid.stages.base import Stage, describe
-from wdsvid.stages.decode import Decode, prefetch
+from wdsvid.stages.base import describe, is_pure
+from wdsvid.stages.decode import Decode, prefetched
 from wdsvid.storage.faults import interest
 from wdsvid.storage.ranges import File
 
@@ -61,6 +61,7 @@ class Epoch:
     prefetch: int
     skip_errors: bool
     numbered_by: Literal["dataset", "location"] | None  # What the loader was given a list of.
+    collate_fn: Callable[[list[Sample]], Any] | None
     turn: Any = None  # A lock, if several workers share a process.
 
     def as_webdataset(self, worker: int, workers: int, pool: Pool) -> Any:
@@ -112,7 +113,7 @@ class Epoch:
         sample = run_stages(pipeline.planning, sample, task.stats, task.file, task.turn)
         if pipeline.decoding and isinstance(pipeline.decoding[0], Decode):
             with about(describe(sample)):
-                prefetch(pipeline.decoding[0], sample)
+                sample = prefetched(pipeline.decoding[0], sample)
         return sample
 
     def _batches(
@@ -123,7 +124,9 @@ class Epoch:
             report, size = Report(first[0].slot.lane), first[0].batch_size
             members = chain([first], islice(waiting, size - 1))
             # A user's stage may keep the tensors that it sees, so those must not be the batch's.
-            is_ours = all(isinstance(one, Stage) for one in self.pipelines[report.lane].decoding)
+            is_ours = not self.collate_fn and all(
+                map(is_pure, self.pipelines[report.lane].decoding)
+            )
             memory = BatchMemory(pool, size) if is_ours else private
             try:
                 yield self._batch(members, memory, pool, order, report), report
@@ -147,11 +150,26 @@ class Epoch:
                 rows.start_row(row)
             with allocating_from(memory):
                 filled.append(self._fill(task, future, order, report))
+        if self.collate_fn:
+            with task.turn:
+                return self._collated(filled, self.collate_fn)
         with allocating_from(pool):
             batch = collate([sample for sample, _ in filled], rows)
         if not self.schedule.drop_last:
             batch[PADDING] = torch.tensor([is_padding for _, is_padding in filled])
         return batch
+
+    def _collated(
+        self, filled: list[tuple[Sample, bool]], collate_fn: Callable[[list[Sample]], Any]
+    ) -> Sample:
+        """What the function returns may be anything, so it travels inside a batch."""
+        own, given = [], []
+        for sample, is_padding in filled:
+            own.append({key: sample[key] for key in ("__key__", *BOOKKEEPING) if key in sample})
+            given.append({key: value for key, value in sample.items() if key not in BOOKKEEPING})
+            if not self.schedule.drop_last:
+                given[-1][PADDING] = is_padding
+        return collate(own) | {COLLATED: collate_fn(given)}
 
     def _fill(
         self, task: _Task, future: Future[Sample] | None, order: EpochOrder, report: Report

@@ -11,21 +11,11 @@ from wdsvid.loading.runtime.stats import Stats
 from wdsvid.loading.steering import steered
 from wdsvid.samples.batches import BOOKKEEPING, DATASET, PADDING
 from wdsvid.shards.format.sample import Sample
-from wdsvid.stages.base import Stage, Transform, check_order, describe
+from wdsvid.stages.base import BuiltIn, Transform, check_order, describe, is_pure
 from wdsvid.stages.decode import Decode
+from wdsvid.stages.load import Load
 from wdsvid.stages.tensors import Normalize, Select, ToDevice
 from wdsvid.storage.ranges import File
-
-
-@dataclass(frozen=True)
-class _Prune(Stage):
-    """Drops, before batching, the keys that a `Select` after it would."""
-
-    wanted: frozenset[str]
-
-    def _apply(self, sample: Sample) -> None:
-        for key in [key for key in sample if key not in self.wanted and not key.startswith("__")]:
-            del sample[key]
 
 
 @dataclass(frozen=True)
@@ -36,13 +26,14 @@ class Pipeline:
     on_device: Sequence[Transform]
 
     @classmethod
-    def of(cls, given: Iterable[Transform]) -> "Pipeline":
+    def of(cls, given: Iterable[Transform], is_collated_here: bool = True) -> "Pipeline":
         if not isinstance(given, Iterable):
             raise UsageError(f"the pipeline is {given!r}; give a list of stages.")
         stages = list(given)
         for stage in stages:
             if isinstance(stage, type) or not callable(stage):
                 raise UsageError(f"{stage!r} is not a stage. Give instances, such as Decode().")
+        stages = _with_reading(stages)
         check_order(stages)
         stages = steered(stages)
         to_device = next((stage for stage in stages if isinstance(stage, ToDevice)), None)
@@ -51,19 +42,37 @@ class Pipeline:
         # Pixels travel as uint8: a Normalize waits for the batch, if all that follows it can.
         cut = end
         for position in reversed(range(end)):
-            if not getattr(stages[position], "_takes_batches", False):
+            stage = stages[position]
+            if not (is_collated_here and isinstance(stage, BuiltIn) and stage.takes_batches):
                 break
-            cut = position if isinstance(stages[position], Normalize) else cut
+            cut = position if isinstance(stage, Normalize) else cut
         later = [*stages[cut:end], *stages[end + 1 :]]
         early = stages[start:cut]
-        moved = [stage for stage in stages[cut:end] if isinstance(stage, Stage)]
-        if any(isinstance(stage, Select) for stage in moved):
-            early.append(_Prune(frozenset(key for stage in moved for key in stage._inputs())))
+        # What a Select among those would drop need not travel, and may not fit in a batch.
+        needed: list[str] = []
+        for stage in stages[cut:end]:
+            needed += getattr(stage, "needs", ())
+            if isinstance(stage, Select):
+                early.append(Select(*needed))
+                break
         return cls(stages[:start], early, to_device, later)
 
     @property
     def stages(self) -> list[Transform]:
         return [*self.planning, *self.decoding, *self.on_device]
+
+
+def _with_reading(stages: list[Transform]) -> list[Transform]:
+    """Fields that are loaded with no `Decode` are read once the view is final."""
+    if any(isinstance(one, Decode) for one in stages) or not any(
+        isinstance(one, Load) for one in stages
+    ):
+        return stages
+    phases = [getattr(one, "phase", None) for one in stages]
+    first_decoded = phases.index("decoded") if "decoded" in phases else len(stages)
+    edits = [n for n in range(first_decoded) if isinstance(stages[n], BuiltIn)]
+    place = edits[-1] + 1 if edits else first_decoded
+    return [*stages[:place], Decode(rgb=False), *stages[place:]]
 
 
 def run_stages(
@@ -75,8 +84,8 @@ def run_stages(
 ) -> Sample:
     """Time each stage, less its reads of `file`. Users' own stages wait for their `turn`."""
     for stage in stages:
-        name = getattr(stage, "__name__", type(stage).__name__).replace("_Prune", "Select")
-        with turn if turn and not isinstance(stage, Stage) else nullcontext():
+        name = getattr(stage, "__name__", type(stage).__name__)
+        with turn if turn and not is_pure(stage) else nullcontext():
             began = time.perf_counter() - (file.seconds if file else 0)
             sample = _checked(stage, name, sample)
             stats.stage_seconds[name] += time.perf_counter() - (file.seconds if file else 0) - began

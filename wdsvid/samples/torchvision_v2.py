@@ -1,0 +1,98 @@
+"""Passing a sample's fields through a torchvision v2 transform, as `tv_tensors`."""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import torch
+
+from wdsvid.errors import UsageError
+from wdsvid.fields.base import Size
+from wdsvid.fields.boxes import Boxes
+from wdsvid.fields.keypoints import Keypoints
+from wdsvid.fields.masks import Masks
+from wdsvid.fields.pictures import Pictures
+from wdsvid.fields.pixels import Clip
+from wdsvid.samples.kinds import Member, put
+from wdsvid.samples.moving import frames_in, geometry_of
+from wdsvid.shards.format.sample import Sample
+from wdsvid.view.geometry import Geometry
+
+_LARGEST_MISFIT = 1.5  # Pixels. Beyond that, the transform is not affine.
+
+
+def transformed(sample: Sample, members: list[Member], transform: Callable[[Any], Any]) -> Sample:
+    """What has no `tv_tensors` type, such as flow, follows the matrix that the transform applied."""
+    types, whole, frames = (
+        import_module("torchvision.tv_tensors"),
+        geometry_of(sample),
+        frames_in(sample),
+    )
+    size = whole.width, whole.height
+    given, rest = {}, []
+    for number, member in enumerate(members):
+        with member.named():
+            member.kind.check(member.values, frames, whole)
+            if (wrapped := _wrapped(types, member, size)) is None:
+                rest.append(member)
+            else:
+                given[number] = wrapped
+    probe = types.Mask(torch.from_numpy(np.indices(size[::-1], np.int32)[::-1] + 1))
+    results = transform({**given, -1: probe} if rest else given)
+    for number in given:
+        with members[number].named():
+            values = results[number].as_subclass(torch.Tensor)
+            put(sample, members[number].path, _unwrapped(members[number], values))
+    if rest and not torch.equal(results[-1], probe):
+        with rest[0].named():
+            geometry = _fitted(results[-1].as_subclass(torch.Tensor), whole)
+        for path, values, kind in rest:
+            put(sample, path, kind.moved(values, geometry, size))
+    return sample
+
+
+def _wrapped(types: Any, member: Member, size: Size) -> Any:
+    _, values, kind = member
+    if isinstance(kind, Boxes):
+        return types.BoundingBoxes(values.reshape(-1, 4), format="XYXY", canvas_size=size[::-1])
+    if isinstance(kind, Keypoints) and hasattr(types, "KeyPoints"):
+        return types.KeyPoints(values[..., :2].reshape(-1, 2), canvas_size=size[::-1])
+    if not isinstance(kind, Pictures) or kind.padding or kind.size(values) != size:
+        return None
+    if kind.is_joined:
+        raise UsageError("Apply must come before StackFrames.")
+    planes = kind.planes(values)
+    is_colour = planes.shape[-3:-2] == (3,) and planes.dtype != torch.uint16 and not kind.is_nearest
+    if isinstance(kind, Clip) or (is_colour and not isinstance(kind, Masks)):
+        return types.Video(planes) if planes.ndim > 3 else types.Image(planes)
+    # As a mask, depth is moved but not tinted. Few of torch's operations take uint16.
+    return types.Mask(planes.int() if planes.dtype == torch.uint16 else planes)
+
+
+def _unwrapped(member: Member, result: torch.Tensor) -> torch.Tensor:
+    _, values, kind = member
+    if isinstance(kind, Pictures):
+        if result.shape[:-3] != kind.planes(values).shape[:-3]:
+            raise UsageError("the transform changes the frames. Use functional.select_frames.")
+        return kind.from_planes(result.to(values.dtype) if values.dtype == torch.uint16 else result)
+    if len(result) != values.shape[:-1].numel():
+        raise UsageError("the transform drops some of them. Leave that step out.")
+    result = result.reshape(*values.shape[:-1], -1)
+    if isinstance(kind, Keypoints):
+        return torch.cat([result.to(values.dtype), values[..., 2:]], -1)
+    is_seen = [(one[..., 2:] > one[..., :2]).all(-1, keepdim=True) for one in (values, result)]
+    return torch.where(is_seen[0] & is_seen[1], result, 0)
+
+
+def _fitted(probe: torch.Tensor, whole: Geometry) -> Geometry:
+    """From a picture in which each pixel holds its own place, counted from 1."""
+    sources, (height, width) = probe.cpu().numpy(), probe.shape[1:]
+    rows, columns = np.nonzero(sources.min(axis=0) > 0)
+    targets = np.column_stack([columns + 0.5, rows + 0.5, np.ones(len(rows))])
+    places = sources[:, rows, columns].T - 0.5
+    backward, _, rank, _ = np.linalg.lstsq(targets, places, rcond=None)
+    if rank < 3 or np.abs(targets @ backward - places).max() > _LARGEST_MISFIT:
+        raise UsageError("the transform is not affine. Leave it out, or Select without this key.")
+    matrix = np.linalg.inv(np.vstack([backward.T, (0, 0, 1)]))
+    return whole.warped(matrix[None], width, height)

@@ -1,0 +1,65 @@
+"""Running other libraries' transforms on a decoded sample."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from wdsvid.errors import UsageError
+from wdsvid.samples.kinds import clip_among, members_of, put
+from wdsvid.samples.randomness import rng
+from wdsvid.samples.seeded_torch import SeededTorch
+from wdsvid.samples.torchvision_v2 import transformed
+from wdsvid.shards.format.sample import Sample
+from wdsvid.stages.base import Keys, Stage
+
+
+@dataclass(frozen=True)
+class Apply(Stage):
+    """Run a transform, with torch's random numbers drawn from the sample's seed.
+
+    Args:
+        transform: One of torchvision's v2, which gets pixels, masks, boxes and keypoints together;
+            or any function of the clip's pixels that leaves them where they are.
+    """
+
+    transform: Callable[[Any], Any]
+
+    phase = "decoded"
+
+    def __post_init__(self) -> None:
+        if isinstance(self.transform, type) or not callable(self.transform):
+            raise UsageError(f"give Apply a function or a transform, not {self.transform!r}.")
+
+    @property
+    def adds(self) -> Keys:
+        return ()
+
+    def apply(self, sample: Sample) -> Sample:
+        members = [one for one in members_of(sample) if one.kind.is_spatial]
+        if not (clip := clip_among(members)):
+            raise UsageError("Apply needs the `video` that Decode gives. Put it before a Select.")
+        pixels, kind = clip
+        v2 = sys.modules.get("torchvision.transforms.v2")
+        with SeededTorch(int(rng(sample, "Apply").integers(2**63))):
+            if v2 and isinstance(self.transform, v2.Transform):
+                return transformed(sample, members, self.transform)
+            result = self.transform(pixels)
+        others = [".".join(one.path) for one in members if one.values is not pixels]
+        if others and not (torch.is_tensor(result) and _outline(result, kind) == _outline(*clip)):
+            raise UsageError(
+                f"the function of Apply changes the clip's frames or size, and {', '.join(others)} "
+                "cannot follow. Use a v2 transform or stages.functional, or Select without them."
+            )
+        put(sample, next(one.path for one in members if one.values is pixels), result)
+        return sample
+
+
+def _outline(pixels: torch.Tensor, kind: Any) -> tuple[int, ...]:
+    """Its shape, but for the channels."""
+    shape = list(pixels.shape)
+    if len(shape) >= -kind.channel_axis:
+        del shape[kind.channel_axis]
+    return tuple(shape)

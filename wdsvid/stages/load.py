@@ -1,0 +1,62 @@
+"""Asking for the fields that were packed beside a video."""
+
+from wdsvid.errors import SKIP_REMEDY, Error, UsageError, check_integer, check_pair
+from wdsvid.fields.arrays import ArrayRows, has_time
+from wdsvid.fields.base import Field
+from wdsvid.fields.pixels import StoredPixels
+from wdsvid.shards.format.sample import Sample
+from wdsvid.shards.format.stored_fields import StoredArray, StoredField
+from wdsvid.stages.base import BuiltIn, Keys
+
+
+class Load(BuiltIn):
+    """Add fields under their names. `Decode` reads them for the final frames and geometry.
+
+    Args:
+        names: The fields.
+        optional: Give None for a sample that lacks one, where a `Loader` would leave it out.
+        window: For arrays with a time axis, (a, b) gives each frame the a rows before its own and
+            b from its own on. At the array's ends, rows repeat.
+    """
+
+    phase = "lazy"
+
+    def __init__(
+        self, *names: str, optional: bool = False, window: tuple[int, int] | None = None
+    ) -> None:
+        if not names or not all(isinstance(name, str) for name in names):
+            raise UsageError('give Load the names of fields, as in Load("depth", "camera").')
+        if window is not None:
+            check_pair("window", window)
+            check_integer("the rows before, in window", window[0], 0)
+            check_integer("the rows after, in window", window[1], int(not window[0]))
+        self.names, self.optional, self.window = names, optional, window
+
+    def __repr__(self) -> str:
+        options = {"optional": self.optional, "window": self.window}
+        given = (f"{name}={value!r}" for name, value in options.items() if value)
+        return f"Load({', '.join([*map(repr, self.names), *given])})"
+
+    @property
+    def condition(self) -> str | None:
+        return None if self.optional else " and ".join(f"has({name!r})" for name in self.names)
+
+    @property
+    def adds(self) -> Keys:
+        return self.names
+
+    def apply(self, sample: Sample) -> Sample:
+        fields = sample.get("fields", {})
+        for name in self.names:
+            if name not in fields and not self.optional:
+                present = f"only {', '.join(fields)}" if fields else "and no other"
+                raise Error(f"it has no field {name!r}, {present}. {SKIP_REMEDY}")
+            sample[name] = self._field(name, fields[name]) if name in fields else None
+        return sample
+
+    def _field(self, name: str, stored: StoredField) -> Field:
+        if self.window and not (isinstance(stored, StoredArray) and has_time(stored)):
+            raise UsageError(f"{name!r} is no array with a time axis. Load it without `window`.")
+        if isinstance(stored, StoredArray):
+            return ArrayRows(stored, self.window)
+        return StoredPixels(stored)
