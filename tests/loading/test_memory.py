@@ -14,7 +14,6 @@ import torch
 import wdsvid
 from tests.helpers import contents
 from wdsvid import stages
-from wdsvid.stages.base import Stage
 
 PIPELINE = [stages.SampleClip(4), stages.Resize(96, 96), stages.Decode()]
 KINDS = [{}, {"num_workers": 2}, {"num_workers": 3, "worker_kind": "thread"}]
@@ -46,9 +45,11 @@ def test_kept_batches_are_never_overwritten(numbered, expected, options):
         ]
 
 
-class Stamp(Stage):
-    def _apply(self, sample):
-        sample["address"] = sample["video"].data_ptr()
+class Stamp(stages.Stage):
+    is_pure = True
+
+    def apply(self, sample):
+        return sample | {"address": sample["video"].data_ptr()}
 
 
 @pytest.mark.parametrize("options", KINDS)
@@ -105,12 +106,10 @@ def test_any_tensor_crosses_unchanged(numbered, batch_size):
 
 
 class Noting(stages.Normalize):
-    def _apply(self, sample):
-        sample["process"] = os.getpid()
-        super()._apply(sample)
+    adds = ("process",)
 
-    def _keys_after(self, keys):
-        return keys | {"process"}
+    def apply(self, sample):
+        return super().apply(sample) | {"process": os.getpid()}
 
 
 def test_floats_are_made_in_the_training_process(numbered):

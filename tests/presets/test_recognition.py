@@ -55,7 +55,7 @@ def joined(tmp_path_factory):
 
 def sampled(video, seed=0, **options):
     sample = run({"video": video}, [stages.SampleGroups(**options)], seed)
-    return sample["video"].frame_indices.reshape(sample["__clips__"], -1)
+    return sample["video"].frame_indices.reshape(stages.functional.shape_of(sample).clips, -1)
 
 
 @pytest.mark.parametrize(

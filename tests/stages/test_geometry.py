@@ -106,9 +106,8 @@ def test_box_mask_and_pixels_coincide_after_any_chain(boxed, kind, seed, length,
         if position == sample_at:
             sample = stages.SampleClip(3, stride=2)(sample)
         sample = draw_stage(data, *size_of(sample["video"]))(sample)
-    scale = max(
-        abs(axis.scale) for axis in (sample["video"]._geometry.x, sample["video"]._geometry.y)
-    )
+    geometry = sample["video"].view.geometry
+    scale = max(abs(geometry.x.scale), abs(geometry.y.scale))
     assert_aligned(stages.Decode()(sample), max(1, scale))
 
 

@@ -59,9 +59,13 @@ def test_every_stage_is_above_or_in_a_preset_and_pickles():
         *presets.recognition(modality=["rgbdiff", "flow", "sound"], version="v1"),
         *presets.frame_pairs(),
         *presets.audio_visual(sample_rate=16000, mel=True),
+        wdsvid.stages.Apply(torch.neg),
+        wdsvid.stages.Load("depth"),
+        wdsvid.stages.RandomResizedCrop(8),
+        wdsvid.stages.SampleFrames(2),
     ]
     names = {type(stage).__name__ for stage in pickle.loads(pickle.dumps(EVERY_STAGE + others))}
-    assert names == set(wdsvid.stages.__all__)
+    assert names == set(wdsvid.stages.__all__) - {"Stage", "functional"}
 
 
 def test_stock_webdataset_gives_the_same_samples_as_the_loader(people):

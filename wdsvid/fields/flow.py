@@ -27,7 +27,7 @@ class Vectors(Pictures):
         moved = super().moved_frames(frames, geometry, size)
         if not geometry.warps and geometry.x.scale > 0:
             return moved
-        vectors = moved.unflatten(1, (-1, 2))
+        vectors = torch.unflatten(moved, 1, (-1, 2))
         turns = np.broadcast_to(_turns(geometry.matrices), (len(vectors), 2, 2))
         out = torch.empty_like(vectors)
         for stack, turn, target in zip(vectors, turns, out, strict=True):

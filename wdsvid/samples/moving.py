@@ -96,6 +96,7 @@ def moved(sample: Sample, step: Step, is_relative: bool = False) -> Sample:
 def selected(sample: Sample, positions: NDArray[np.int64], rate: float | None = None) -> Sample:
     """Keep these frames, counted end to end. Rows of `positions` become clips."""
     result, members = dict(sample), members_of(sample)
+    frames: Frames
     if is_lazy(sample):
         clips = len(positions) if positions.ndim > 1 else None
         for name, value in sample.items():

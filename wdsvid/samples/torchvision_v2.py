@@ -23,12 +23,9 @@ _LARGEST_MISFIT = 1.5  # Pixels. Beyond that, the transform is not affine.
 
 
 def transformed(sample: Sample, members: list[Member], transform: Callable[[Any], Any]) -> Sample:
-    """What has no `tv_tensors` type, such as flow, follows the matrix that the transform applied."""
-    types, whole, frames = (
-        import_module("torchvision.tv_tensors"),
-        geometry_of(sample),
-        frames_in(sample),
-    )
+    """What has no `tv_tensors` type, such as flow, follows the matrix that was applied."""
+    types = import_module("torchvision.tv_tensors")
+    whole, frames = geometry_of(sample), frames_in(sample)
     size = whole.width, whole.height
     given, rest = {}, []
     for number, member in enumerate(members):

@@ -5,10 +5,7 @@ from dataclasses import dataclass
 from wdsvid.errors import check_probability
 from wdsvid.samples.randomness import rng
 from wdsvid.shards.format.sample import Sample
-from wdsvid.stages.base import (
-    BuiltIn,
-    Keys,
-)
+from wdsvid.stages.base import BuiltIn, Keys
 
 
 @dataclass(frozen=True)

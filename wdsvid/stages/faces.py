@@ -13,11 +13,7 @@ from wdsvid.samples.people import followed_parts, head_parts
 from wdsvid.samples.randomness import rng
 from wdsvid.samples.state import change_state
 from wdsvid.shards.format.sample import Sample
-from wdsvid.stages.base import (
-    REFERENCES_PICKED,
-    BuiltIn,
-    Keys,
-)
+from wdsvid.stages.base import REFERENCES_PICKED, BuiltIn, Keys
 from wdsvid.view.video import Video
 from wdsvid.view.view import View
 
@@ -43,7 +39,7 @@ class PickReferences(BuiltIn):
     outside_clip: bool = False
     control_first: bool = True
     output: str = "reference_indices"
-    # Whether a stage that cannot be steered chose the clip. See `workable.steered`.
+    # Whether a stage that cannot be steered chose the clip. See `steering.steered`.
     _may_leave_clip: bool = field(default=False, init=False, repr=False, compare=False)
 
     phase = "lazy"

@@ -36,7 +36,7 @@ def _also_for_batches(
             return collate([change(one, *args, **kwargs) for one in split(sample)])
         return change(sample, *args, **kwargs)
 
-    return changed
+    return changed  # type: ignore[return-value]
 
 
 def shape_of(sample: Sample) -> ClipShape:

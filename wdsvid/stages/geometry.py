@@ -22,11 +22,7 @@ from wdsvid.samples.moving import frames_in, geometry_of
 from wdsvid.samples.randomness import rng
 from wdsvid.samples.subject import follow, loses, subject_boxes
 from wdsvid.shards.format.sample import Sample
-from wdsvid.stages.base import (
-    HAS_CLIP,
-    BuiltIn,
-    describe,
-)
+from wdsvid.stages.base import HAS_CLIP, BuiltIn, describe
 from wdsvid.stages.functional import crop, flip, resize
 from wdsvid.view.geometry import has_area
 

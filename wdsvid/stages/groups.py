@@ -12,12 +12,7 @@ from wdsvid.errors import SKIP_REMEDY, Error, UsageError, check_choice, check_in
 from wdsvid.samples.moving import selected
 from wdsvid.samples.randomness import rng
 from wdsvid.shards.format.sample import Sample
-from wdsvid.stages.base import (
-    AFTER_SAMPLING,
-    IN_CLIPS,
-    BuiltIn,
-    Keys,
-)
+from wdsvid.stages.base import AFTER_SAMPLING, IN_CLIPS, BuiltIn, Keys
 from wdsvid.view.numbering import Numbering
 from wdsvid.view.video import Video
 

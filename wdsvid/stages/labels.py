@@ -7,10 +7,7 @@ import numpy as np
 from wdsvid.errors import Error, UsageError, check_integer
 from wdsvid.fields.reading import as_tensor
 from wdsvid.shards.format.sample import Sample
-from wdsvid.stages.base import (
-    BuiltIn,
-    Keys,
-)
+from wdsvid.stages.base import BuiltIn, Keys
 
 
 @dataclass(frozen=True)

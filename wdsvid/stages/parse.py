@@ -8,9 +8,7 @@ from wdsvid.samples.randomness import SEED, derive_seed, fresh_seed
 from wdsvid.shards.format.sample import Sample, read_sample, sample_name
 from wdsvid.sources.layouts.packed import is_packed
 from wdsvid.sources.layouts.tars import read_foreign_sample
-from wdsvid.stages.base import (
-    BuiltIn,
-)
+from wdsvid.stages.base import BuiltIn
 from wdsvid.storage.ranges import Bytes, MemoryBytes
 from wdsvid.view.video import Video
 

@@ -7,9 +7,7 @@ from wdsvid.errors import Error
 from wdsvid.fields.frames import FrameFacts
 from wdsvid.media.ingest.patching import check_tolerance, is_tolerated
 from wdsvid.shards.format.sample import Sample
-from wdsvid.stages.base import (
-    BuiltIn,
-)
+from wdsvid.stages.base import BuiltIn
 
 
 @dataclass(frozen=True)

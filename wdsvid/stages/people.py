@@ -11,11 +11,7 @@ from wdsvid.samples.people import valid_in_any
 from wdsvid.samples.randomness import rng
 from wdsvid.samples.state import change_state
 from wdsvid.shards.format.sample import Sample
-from wdsvid.stages.base import (
-    REFERENCES_PICKED,
-    BuiltIn,
-    Keys,
-)
+from wdsvid.stages.base import REFERENCES_PICKED, BuiltIn, Keys
 
 _USUAL_ORDER = ("face", "head", "person")
 
@@ -32,7 +28,7 @@ class PickTrack(BuiltIn):
     _: KW_ONLY
     single: bool = False
     masks: bool = False
-    # Whether the later stages can work with the sample's person. See `workable.steered`.
+    # Whether the later stages can work with the sample's person. See `steering.steered`.
     _suits: Callable[[Sample], bool] | None = field(
         default=None, init=False, repr=False, compare=False
     )

@@ -15,12 +15,7 @@ from wdsvid.samples.moving import selected
 from wdsvid.samples.people import followed_parts, valid_in_any
 from wdsvid.samples.randomness import rng
 from wdsvid.shards.format.sample import Sample
-from wdsvid.stages.base import (
-    AFTER_SAMPLING,
-    IN_CLIPS,
-    BuiltIn,
-    Keys,
-)
+from wdsvid.stages.base import AFTER_SAMPLING, IN_CLIPS, BuiltIn, Keys
 from wdsvid.view.video import Video
 
 Indices = NDArray[np.int64]
@@ -52,7 +47,7 @@ class SampleClip(BuiltIn):
     skip_frames: tuple[int, int] = (0, 0)
     keep_fraction: tuple[float, float] = (0.0, 1.0)
     min_frames: int = 1
-    # Which of some frames would serve as a reference. See `workable.steered`.
+    # Which of some frames would serve as a reference. See `steering.steered`.
     _references: Callable[[Sample, Indices], Indices] | None = field(
         default=None, init=False, repr=False, compare=False
     )

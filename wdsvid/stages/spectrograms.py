@@ -14,10 +14,7 @@ from wdsvid.errors import UsageError, check_integer, require
 from wdsvid.fields.audio import MARGIN, ClipLong, Waveform
 from wdsvid.samples.state import change_kinds, state_of
 from wdsvid.shards.format.sample import Sample
-from wdsvid.stages.base import (
-    BuiltIn,
-    Keys,
-)
+from wdsvid.stages.base import BuiltIn, Keys
 from wdsvid.stages.tensors import each_tensor
 
 

@@ -17,12 +17,7 @@ from wdsvid.samples.batches import empty_tensor, is_batch, is_plain
 from wdsvid.samples.kinds import OWN_KINDS
 from wdsvid.samples.state import KeyPath, Kinds, change_kinds
 from wdsvid.shards.format.sample import Sample
-from wdsvid.stages.base import (
-    DECODED,
-    HAS_CLIP,
-    BuiltIn,
-    Keys,
-)
+from wdsvid.stages.base import DECODED, HAS_CLIP, BuiltIn, Keys
 
 _PIECE = 1 << 18
 

@@ -139,7 +139,7 @@ class Geometry:
 
     def warped(self, matrices: Floats, width: int, height: int) -> "Geometry":
         # Only the part of the picture that some frame takes is drawn beforehand.
-        inverse = np.linalg.inv(matrices)
+        inverse = np.linalg.inv(matrices).astype(np.float64)
         taken = _hulls(inverse, np.array([[[0.0, 0, width, height]]]))[:, 0]
         reach = 2 * max(np.abs(inverse[:, :2, :2]).max(), 1)
         size = np.array([self.width, self.height])

@@ -149,9 +149,8 @@ class Video(Displayable):
         """
         rate = self._rate(sample_rate)
         ends = np.sort(self.view.frames)[[0, -1]] if len(self) else self.view.frames
-        ranges = sound_ranges(Video.of(self.media, replace(self.view, frames=ends)), rate) or [
-            (0, 0)
-        ]
+        outermost = Video.of(self.media, replace(self.view, frames=ends))
+        ranges = sound_ranges(outermost, rate) or [(0, 0)]
         return self._sound([(ranges[0][0], ranges[-1][1])], rate, mono)[0]
 
     def audio_chunks(
