@@ -6,7 +6,12 @@ import pytest
 SCRIPT = """
 import sys
 import av
+import threading
+from concurrent.futures import ThreadPoolExecutor
+import os
 import wdsvid
+from wdsvid.view.placement import place
+from wdsvid import stages
 from wdsvid import stages
 
 if __name__ == "__main__":
@@ -38,3 +43,27 @@ def test_workers_start_after_the_parent_has_decoded(people, tmp_path, method):
     ]
     result = subprocess.run(command, capture_output=True, text=True, timeout=180)
     assert (result.returncode, result.stdout) == (0, "3\n"), result.stderr
+
+
+def test_a_worker_can_be_forked_while_a_thread_is_planning(numbered, monkeypatch):
+    """As when validation starts during a pass over the training set."""
+    is_inside, may_leave, parent = threading.Event(), threading.Event(), os.getpid()
+
+    def slow_place(*arguments):
+        if os.getpid() == parent:
+            is_inside.set()
+            may_leave.wait()
+        return place(*arguments)
+
+    monkeypatch.setattr("wdsvid.fields.plan.place", slow_place)
+    pipeline = [stages.SampleClip(2), stages.Decode()]
+    training = wdsvid.Loader(numbered, pipeline, epoch_size=1)
+    validation = wdsvid.Loader(numbered, pipeline, epoch_size=2, num_workers=1)
+    with ThreadPoolExecutor(2) as pool:
+        first = pool.submit(list, training)
+        try:
+            assert is_inside.wait(60)
+            assert len(pool.submit(list, validation).result(60)) == 2
+        finally:
+            may_leave.set()
+        assert len(first.result()) == 1

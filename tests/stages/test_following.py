@@ -7,7 +7,7 @@ import torch
 import wdsvid
 from tests.helpers import antialiased, channels_last, numbers, packed, psnr, run, sequential
 from tests.manual import ROOT, blocks
-from tests.scenes import numbered_jpegs, pack_one, write_flow, write_images
+from tests.scenes import numbered_jpegs, pack_one, write_flow, write_images, write_numbered
 from wdsvid import stages
 from wdsvid.stages import functional
 
@@ -21,12 +21,11 @@ MOVES = [  # Of the box 8, 12, 24, 36 in a picture of 80 by 48.
 def sample(tmp_path_factory):
     masks = np.zeros((8, 48, 80), np.uint8)
     masks[:, 12:36, 8:24] = 1
-    track = {"id": 1, "part": "face", "boxes": [[8, 12, 24, 36]] * 8}
+    boxes = np.tile([8.0, 12, 24, 36], (8, 1))
+    track = {"id": 1, "part": "face", "boxes": boxes, "masks": masks}
     folder = tmp_path_factory.mktemp("following")
-    pack_one(folder, [], 8)
-    video = next(folder.rglob("*.mp4"))
-    track = track | {"boxes": np.array(track["boxes"], float), "masks": masks}
-    return packed([{"video": video, "tracks": [track]}], folder / "again", workers=1)[0]
+    record = {"video": write_numbered(folder / "a.mp4", 8), "tracks": [track]}
+    return packed([record], folder / "shards", workers=1)[0]
 
 
 def box_mask(box, shape):

@@ -1,5 +1,7 @@
 """Fields that were packed beside a video, as a pipeline gets them."""
 
+import shutil
+
 import numpy as np
 import pytest
 import torch
@@ -63,7 +65,7 @@ def test_each_kind_belongs_to_the_painted_frames(dataset, workers):
 
 def test_a_window_has_the_rows_around_each_frame_and_repeats_the_edges(dataset):
     pipeline = [stages.Load("whisper", window=(4, 6)), stages.SampleFrames(3), stages.Decode()]
-    sample = run(dataset["a.mp4"], pipeline)
+    sample = run(dataset[0], pipeline)
     assert sample["frame_indices"].tolist() == [0, 14, 29]
     assert sample["whisper"][..., 0].tolist() == [
         [0, 0, 0, 0, 0, 1, 2, 3, 4, 5],
@@ -71,14 +73,14 @@ def test_a_window_has_the_rows_around_each_frame_and_repeats_the_edges(dataset):
         [54, 55, 56, 57, 58, 59, 59, 59, 59, 59],
     ]
     with pytest.raises(wdsvid.UsageError, match="'text' is no array with a time axis"):
-        stages.Load("text", window=(1, 1))(dataset["a.mp4"])
+        stages.Load("text", window=(1, 1))(dataset[0])
 
 
 @pytest.mark.parametrize("order", [1, -1])
 def test_only_an_aligned_image_follows_crops_and_flips(dataset, order):
     moves = [stages.CenterCrop(40, 60), stages.RandomFlip(1)]
     steps = [*moves, stages.Decode()] if order > 0 else [stages.Decode(), *moves]
-    sample = run(dataset["a.mp4"], [stages.Load("reference", "first"), *steps])
+    sample = run(dataset[0], [stages.Load("reference", "first"), *steps])
     assert np.array_equal(channels_last(sample["reference"]), PHOTO)
     assert psnr(channels_last(sample["first"]), PHOTO[4:44, 10:70][:, ::-1]) > 50
 
@@ -90,7 +92,7 @@ def test_a_lacking_field_is_none_if_optional_and_else_named(dataset):
     assert present.tolist() == CAMERA[batch["frame_indices"][0]].tolist()
     assert absent is None
     with pytest.raises(wdsvid.Error, match=r"sample a-\w+: it has no field 'depth', only .*camera"):
-        stages.Load("depth")(dataset["a.mp4"])
+        stages.Load("depth")(dataset[0])
 
 
 def stats_of(dataset, *pipeline):
@@ -102,7 +104,14 @@ def stats_of(dataset, *pipeline):
 def test_a_field_that_is_not_loaded_costs_no_read(inputs, dataset, tmp_path):
     bare = packed([{"video": inputs / "a.mp4"}, {"video": inputs / "plain.mp4"}], tmp_path / "bare")
     pipeline = stages.SampleClip(4), stages.Decode()
-    assert stats_of(dataset, *pipeline)[1] == stats_of(bare, *pipeline)[1]
+    shutil.copytree(inputs / "shards", tmp_path / "copy")
+    for tar in (tmp_path / "copy/fields").glob("*.tar"):
+        tar.unlink()
+    (reads, size), (bare_reads, bare_size) = (
+        stats_of(one, *pipeline)[1] for one in (tmp_path / "copy", bare)
+    )
+    assert reads == bare_reads
+    assert size <= bare_size + 512  # The sample's record names its fields.
 
 
 def test_arrays_alone_need_no_decode_and_read_only_their_rows(dataset):

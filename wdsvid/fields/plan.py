@@ -1,7 +1,6 @@
 """`ReadPlan`: all that a sample's fields will read. It is made once, fetched ahead, and decoded."""
 
 from collections.abc import Callable
-from functools import cached_property
 from math import prod
 from typing import Any
 
@@ -15,6 +14,7 @@ from wdsvid.media.read.native import NativeCanvas
 from wdsvid.media.read.render import Canvas, render
 from wdsvid.media.read.strips import Strip
 from wdsvid.media.streams import VideoStream
+from wdsvid.storage.forking import cached_property
 from wdsvid.view.geometry import Geometry
 from wdsvid.view.placement import place, really_applied
 from wdsvid.view.video import Video

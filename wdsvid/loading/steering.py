@@ -7,7 +7,7 @@ A stage draws as it would alone, and draws again among the workable choices if t
 import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -25,6 +25,7 @@ from wdsvid.stages.faces import PickReferences, reference_frames
 from wdsvid.stages.groups import SampleFrames, SampleGroups, SampleWindow
 from wdsvid.stages.people import PickTrack
 from wdsvid.stages.sampling import Indices, SampleClip
+from wdsvid.storage.forking import cached_property
 
 Steered = TypeVar("Steered", bound=Stage)
 

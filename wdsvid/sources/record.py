@@ -4,7 +4,6 @@ import hashlib
 import zlib
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,6 +18,7 @@ from wdsvid.sources.names import name_below
 from wdsvid.sources.origins import Images, MediaBytes, MediaFile, Origin, PackedSample
 from wdsvid.sources.parsing.text import TextReader
 from wdsvid.sources.tally import Tally
+from wdsvid.storage.forking import cached_property
 
 
 @dataclass

@@ -1,13 +1,26 @@
-"""Keeping fsspec's file systems sound on both sides of a fork."""
+"""Keeping file systems and locks sound on both sides of a fork."""
 
+import functools
 import os
 from collections.abc import Iterator
-from typing import Any
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Any
 
 from fsspec import AbstractFileSystem
 from fsspec.asyn import reset_lock
 
 _inherited: list[list[Any]] = []
+
+if TYPE_CHECKING:
+    from functools import cached_property as cached_property  # noqa: TID251
+else:
+
+    class cached_property(functools.cached_property):  # noqa: TID251
+        """Python 3.11's has one lock for all instances, which a fork can catch held for good."""
+
+        def __init__(self, func):
+            super().__init__(func)
+            self.lock = nullcontext()
 
 
 def _cached(kind: type[Any]) -> Iterator[Any]:

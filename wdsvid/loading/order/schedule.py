@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 from wdsvid.loading.order.shuffles import Feistel, Interleave, Windows, shuffle_of
 from wdsvid.samples.randomness import derive_seed
 from wdsvid.shards.subset import Subset
+from wdsvid.storage.forking import cached_property
 
 _SPARE_REACH = 4096  # Spares come from positions this near.
 

@@ -1,7 +1,6 @@
 """The `tracks.mp` and `masks.mp` members."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from wdsvid.annotations.tracks import DETECTION_ROW, Part, Track, Tracks, consec
 from wdsvid.errors import about
 from wdsvid.media.streams import Media
 from wdsvid.shards.format.blocks import BlockReader, BlockWriter, parsing, within
+from wdsvid.storage.forking import cached_property
 from wdsvid.storage.ranges import Bytes
 
 _BOX_FRAMES = 256

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import Any
@@ -32,6 +32,7 @@ from wdsvid.sources.parsing.columns import Roles, Schema, literal
 from wdsvid.sources.parsing.tables import Header, Row, Table
 from wdsvid.sources.parsing.values import as_text
 from wdsvid.sources.record import Found, Record, Refusal, Source
+from wdsvid.storage.forking import cached_property
 from wdsvid.storage.locations import is_url
 from wdsvid.storage.paths import path_of
 
