@@ -4,6 +4,7 @@ import json
 import pickle
 import shutil
 import tarfile
+import tracemalloc
 from fractions import Fraction
 
 import av
@@ -17,6 +18,7 @@ from PIL import Image
 import wdsvid
 from tests import scenes
 from tests.helpers import invoke, numbers, packed
+from tests.packing.with_fields import tree
 from wdsvid import stages
 from wdsvid.packing import output, shard_work
 from wdsvid.shards.dataset import subset_of
@@ -86,11 +88,6 @@ def shards(inputs, tmp_path_factory):
 @pytest.fixture
 def copy(shards, tmp_path):
     return shutil.copytree(shards, tmp_path / "copy")
-
-
-def tree(folder):
-    paths = (one for one in folder.rglob("*") if one.is_file() and "report" not in one.name)
-    return {str(one.relative_to(folder)): one.read_bytes() for one in paths}
 
 
 def assert_aligned(sample, shown=None, depth_step=1):
@@ -209,6 +206,56 @@ def test_short_side_scales_fields_and_keeps_exact_values(inputs, tmp_path):
     assert fields["reference"].frames().shape == (1, 12, 20, 3)
 
 
+def test_a_field_of_the_videos_size_stays_so(tmp_path):
+    video = scenes.write_numbered(tmp_path / "a.mp4", 3)
+    fields = {"labels": {"video": video, "interpolation": "nearest"}}
+    (sample,) = packed(
+        [{"video": video, "fields": fields}], tmp_path / "out", transcode=True, short_side=32
+    )
+    assert sample["fields"]["labels"].frames().shape == (3, 32, 54, 3)  # 53.3, made even.
+    assert sample["video"].frames().shape == (3, 32, 54, 3)
+
+
+@pytest.mark.parametrize("fps", [1, 11])
+def test_rows_stay_with_their_frames_through_fps_and_extract(inputs, tmp_path, fps):
+    packed([record(inputs, start_frame=3, end_frame=20)], tmp_path / "out", transcode=True, fps=fps)
+    assert invoke("extract", tmp_path / "out", "-o", tmp_path / "files").exit_code == 0
+    for source in "files", "out":
+        (sample,) = packed(tmp_path / source, tmp_path / f"from {source}")
+        assert_aligned(sample)
+
+
+def test_a_packed_span_takes_no_field_that_is_timed_by_the_whole_video(inputs, tmp_path):
+    given = {"video": inputs / "a.mp4", "source": "a.mp4"}
+    packed([given, given | {"start_frame": 10, "end_frame": 20}], tmp_path / "out")
+    (tmp_path / "features").mkdir()
+    np.save(tmp_path / "features/a.npy", np.arange(60))
+    for settings, frames in ("", [FRAMES, 10]), (",rate=50", [FRAMES]):
+        fields = {"heard": f"{tmp_path}/features{settings}"}
+        summary = wdsvid.pack(tmp_path / "out", tmp_path / "new", fields=fields, overwrite=True)
+        dataset = wdsvid.Dataset(tmp_path / "new", "has('heard')")
+        assert [len(one["video"]) for one in dataset] == frames
+    assert "field heard: the sample was cut from a longer video" in summary.refused[0].cause
+
+
+def test_records_with_arrays_do_not_pile_up_in_memory(inputs, tmp_path):
+    def records():
+        for n in range(40):
+            fields = {"latent": {"array": np.full(1 << 20, n, np.uint8)}}
+            yield {"video": inputs / "plain.mp4", "source": f"{n}.mp4", "fields": fields}
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        raise KeyboardInterrupt  # Planning is what is measured.
+
+    peaks, pack = [], wdsvid.pack  # It is imported here, before memory is traced.
+    tracemalloc.start()
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            pack(records(), tmp_path)
+    finally:
+        tracemalloc.stop()
+    assert peaks[0] < 15 << 20
+
+
 def test_frame_folders_have_fields_and_can_be_one(inputs, tmp_path):
     for name in ("frames", "control"):
         scenes.write_images(tmp_path / name, scenes.numbered_jpegs(FRAMES))
@@ -228,6 +275,8 @@ def test_a_bad_field_refuses_its_sample_by_name(inputs, tmp_path):
         ({"array": np.zeros(31), "per": "frame"}, "31 rows, but the video has 30"),
         ({"array": np.zeros(50), "rate": 50}, "cover 0.000 to 1.000 seconds"),
         ({"array": np.zeros(99), "rate": 50, "start": 0.5}, "cover 0.500"),
+        ({"array": np.zeros(9), "rate": 7, "rows": [0]}, "1 item, but the video has 30"),
+        ({"array": np.zeros(9), "rate": 7, "rows": [9] * FRAMES}, "no row 9"),
         ({"array": 1.5, "rate": 50}, "single number"),
     ]
     records = [

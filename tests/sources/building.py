@@ -6,15 +6,30 @@ from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
+from PIL import Image
+
 import wdsvid
 from tests.helpers import numbers
-from tests.scenes import write_numbered
+from tests.make_hard_videos import paint
+from tests.scenes import write_video
 
 
 @cache
-def clip(frames=4):
+def clip(frames=4, first=0):
     with TemporaryDirectory() as folder:
-        return write_numbered(Path(folder, "v.mp4"), frames).read_bytes()
+        painted = [paint(n % 256, (80, 48), (40, 200, 70)) for n in range(first, first + frames)]
+        return write_video(Path(folder, "v.mp4"), painted).read_bytes()
+
+
+def photo(number, kind="JPEG"):
+    Image.fromarray(paint(number, (80, 48), (40, 200, 70))).save(file := io.BytesIO(), kind)
+    return file.getvalue()
+
+
+def npy(array):
+    np.save(file := io.BytesIO(), array)
+    return file.getvalue()
 
 
 def write(files):
@@ -46,6 +61,15 @@ class Pack:
 
     def each(self, key):
         return [sample[key] for sample in self.samples]
+
+    def field(self, name):
+        """By source. Pictures give their painted numbers, and a sample that lacks it None."""
+
+        def values(field):
+            return numbers(field) if hasattr(field, "frames") else np.asarray(field).tolist()
+
+        fields = ((one["source"], one["fields"].get(name)) for one in self.samples)
+        return {source: None if one is None else values(one) for source, one in fields}
 
     @property
     def frames(self):

@@ -112,7 +112,9 @@ def _copy(data: Bytes, path: Path) -> Path:
 def _write_field(field: StoredField, base: Path) -> dict[str, Any]:
     """Return its entry in the JSON."""
     if isinstance(field, StoredArray):
-        entry = {"array": _copy(field.data, Path(f"{base}.safetensors")).name}
+        entry: dict[str, Any] = {"array": _copy(field.data, Path(f"{base}.safetensors")).name}
+        if field.frame_rows is not None:
+            entry["rows"] = field.rows_of(np.arange(len(field.timeline.frames))).tolist()
         if field.rate:
             return entry | {"rate": str(field.rate), "start": str(field.start)}
         return entry | ({"per": "frame"} if field.per_frame else {})

@@ -2,7 +2,7 @@
 
 import hashlib
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from fractions import Fraction
 from math import ceil
@@ -27,6 +27,7 @@ from wdsvid.sources.origins import Images, MediaBytes, MediaFile, PackedSample
 from wdsvid.sources.record import Record
 
 Field = StoredVideo | NewArray
+_Seconds = tuple[Fraction | int, Fraction]  # A start and an end.
 
 # Seconds, besides a row, that an array may lack at each end: sound often ends before its pictures.
 _SHORTFALL = Fraction(1, 10)
@@ -38,6 +39,11 @@ def fields_of(
     """A packed sample keeps those of its own that `inputs` does not replace."""
     sources: dict[str, FieldInput | StoredVideo | StoredArray] = {}
     if isinstance(record.origin, PackedSample):
+        if record.span and (timed := [name for name, one in inputs.items() if _is_timed(one)]):
+            raise Error(
+                f"field {timed[0]}: the sample was cut from a longer video, whose times it no "
+                "longer has. Give the field when packing that video."
+            )
         stored = read_packed(record.origin)["fields"]
         if names := [name for name in stored if name not in inputs]:
             with about(f"field {', '.join(names)}"):
@@ -48,7 +54,8 @@ def fields_of(
         with about(f"field {name}"):
             if isinstance(source, ArrayInput):
                 values = assembler.once(source.origin, source.origin.read)
-                array = NewArray(*values, source.per_frame, source.rate, source.start)
+                rows = None if source.rows is None else np.array(source.rows, np.int64)
+                array = NewArray(*values, source.per_frame, source.rate, source.start, rows)
                 fields[name] = _fitted_array(array, made, str(source.origin))
             elif isinstance(source, StoredArray):
                 fields[name] = _fitted_array(_read(source), made, source.name)
@@ -57,6 +64,28 @@ def fields_of(
             else:
                 fields[name] = _fitted_pictures(_ingested(source, assembler), made, assembler)
     return fields
+
+
+def doubts_about_fields(
+    inputs: Mapping[str, FieldInput], made: Assembled, assembler: Assembler
+) -> Iterator[str]:
+    """Kinds for a `Tally`: arrays that may be right, but look as if a setting were wrong."""
+    frames = len(made.timeline.frames)
+    for name, one in inputs.items():
+        if not isinstance(one, ArrayInput):
+            continue
+        rows = assembler.once(one.origin, one.origin.read).array.shape[:1]
+        if one.rate and one.rows is None:
+            if one.start + (rows[0] - 1) / one.rate > made.timeline.duration + _SHORTFALL:
+                yield (
+                    f"The field {name} lasts longer than the pictures in {{video}}. Unless it is "
+                    "padded, check its rate."
+                )
+        elif not _is_timed(one) and frames > 1 and rows == (frames,):
+            yield (
+                f"The field {name} has a row for each frame, but no time axis, in {{video}}. To "
+                "make it follow clips, give it per=frame."
+            )
 
 
 def field_stamps(inputs: Mapping[str, FieldInput]) -> list[object]:
@@ -72,6 +101,12 @@ def field_digests(inputs: Mapping[str, FieldInput]) -> dict[str, str]:
             content = ascii([_settings(one), _content(one)]).encode()
         digests[f"field {name}"] = hashlib.sha256(content).hexdigest()[:16]
     return digests
+
+
+def _is_timed(field: FieldInput) -> bool:
+    if isinstance(field, ArrayInput):
+        return bool(field.per_frame or field.rate)
+    return isinstance(field, VideoInput)
 
 
 def _settings(field: FieldInput) -> list[str]:
@@ -144,15 +179,18 @@ def _transcoded(
         lossy, its_kept, _ = transcode(Excerpt(timed, frames), settings, assembler.scratch)
         if np.array_equal(its_kept, kept):
             return lossy
-    width, height = stream.picture.upright_size
-    ratio = min(1, (settings.short_side or width) / min(width, height))
-    if ratio == 1 and np.array_equal(kept, frames):
+    width, height = old = stream.picture.upright_size
+    ratio = min(1, (settings.short_side or width) / min(old))
+    size = round(width * ratio), round(height * ratio)
+    if field.aligned and old == made.source_size:  # The video's sides were also made even.
+        size = made.media.video.picture.upright_size
+    if size == old and np.array_equal(kept, frames):
         return _cut(stream, frames, assembler)
     return write_frames(
         stream,
         kept,
         field.media.name,
-        size=(round(width * ratio), round(height * ratio)),
+        size=size,
         interpolation=field.interpolation,
         scratch=assembler.scratch,
     ).video
@@ -190,6 +228,10 @@ def _fitted_array(field: NewArray, made: Assembled, name: str) -> NewArray:
         _check_cover(
             name, field, rate, (begins, ends) if field.start > 0 else (0, timeline.duration)
         )
+    else:
+        _check_count(f"{name}, `rows`", len(field.frame_rows), "item", made)
+        if (last := field.frame_rows.max()) >= len(values):
+            raise Error(f"{name}: it has no row {last}, which `rows` names. Count them from 0.")
     kept = np.array(made.numbers) if made.kept is None else made.kept
     old = rows_at(timeline, kept, rate, field.start)
     old = (old if field.frame_rows is None else field.frame_rows[kept]).clip(0, len(values) - 1)
@@ -199,15 +241,21 @@ def _fitted_array(field: NewArray, made: Assembled, name: str) -> NewArray:
         field = replace(field, values=values, start=field.start + first / rate - begins)
     new = rows_at(made.media.video, np.arange(len(kept)), rate, field.start)
     is_as_timed = np.array_equal(new.clip(0, len(values) - 1), old)
+    # A low --fps may lengthen the video, and packing it again must not find the array short.
+    is_as_timed &= _covers(field, rate, (0, made.media.video.duration))
     return replace(field, frame_rows=None if is_as_timed else old)
 
 
-def _check_cover(
-    name: str, field: NewArray, rate: Fraction, wanted: tuple[Fraction | int, Fraction]
-) -> None:
+def _covers(field: NewArray, rate: Fraction, wanted: _Seconds) -> bool:
     count, slack = len(field.values), _SHORTFALL + 1 / rate
     end = field.start + count / rate
-    if not count or field.start > wanted[0] + slack or end < wanted[1] - slack:
+    return count > 0 and field.start <= wanted[0] + slack and end >= wanted[1] - slack
+
+
+def _check_cover(name: str, field: NewArray, rate: Fraction, wanted: _Seconds) -> None:
+    if not _covers(field, rate, wanted):
+        count = len(field.values)
+        end = field.start + count / rate
         raise Error(
             f"{name}: its {counted(count, 'row')}, at {float(rate):g} a second, cover "
             f"{float(field.start):.3f} to {float(end):.3f} seconds, but the video runs from "

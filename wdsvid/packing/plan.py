@@ -14,8 +14,9 @@ import numpy as np
 
 from wdsvid.packing.existing import Existing, Meeting
 from wdsvid.packing.settings import Settings
+from wdsvid.sources.array_origins import InlineArray
 from wdsvid.sources.origins import MediaBytes, MediaFile, PackedSample
-from wdsvid.sources.record import Found, Record, Refusal
+from wdsvid.sources.record import Details, Found, Record, Refusal
 from wdsvid.storage.locations import is_url
 
 Job = list[Record]  # Those of one source, which is then read once.
@@ -155,11 +156,20 @@ def _batches(records: Iterable[Record]) -> Iterator[list[Record]]:
     batch = []
     for record in records:
         batch.append(record)
-        if len(batch) == _BATCH or isinstance(record.origin, MediaBytes):
+        if len(batch) == _BATCH or _holds_content(record):
             yield batch
             batch = []
     if batch:
         yield batch
+
+
+def _holds_content(record: Record) -> bool:
+    """Whether it may be large, so that a batch of such records would fill memory."""
+    if isinstance(details := record.read_details, Details):
+        for field in details.fields.values():
+            if isinstance(getattr(field.origin, "file", field.origin), MediaBytes | InlineArray):
+                return True
+    return isinstance(record.origin, MediaBytes)
 
 
 def input_bytes(record: Record) -> int:

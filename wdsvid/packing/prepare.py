@@ -14,7 +14,7 @@ from wdsvid.annotations.mask_files import MaskFiles
 from wdsvid.errors import Error, Outage, UnavailableError, UsageError
 from wdsvid.media.write.splice import Splicer
 from wdsvid.packing.assemble import Assembled, Assembler
-from wdsvid.packing.fields import field_digests, field_stamps, fields_of
+from wdsvid.packing.fields import doubts_about_fields, field_digests, field_stamps, fields_of
 from wdsvid.packing.plan import Job, input_bytes
 from wdsvid.packing.settings import Settings
 from wdsvid.shards.format.blocks import BlockReader
@@ -41,7 +41,7 @@ class Prepared:
     remarks: set[str]
     input_bytes: int
     key: str
-    doubt: str | None  # A kind for a `Tally`.
+    doubts: list[str]  # Kinds for a `Tally`.
 
 
 class Outcome(NamedTuple):
@@ -71,8 +71,8 @@ def prepare(settings: Settings, scratch: Path, job: Job) -> Outcome:
                     raise Error("it is listed twice, but is packed once. List it once.")
                 keys.add(prepared.key)
                 results.append(prepared)
-                if prepared.doubt:
-                    notes.add(prepared.doubt, record.name)
+                for doubt in prepared.doubts:
+                    notes.add(doubt, record.name)
             except _NOT_THE_INPUTS:
                 raise
             except Exception as error:
@@ -183,8 +183,9 @@ def _prepare(record: Record, details: Details, assembler: Assembler, scratch: Pa
         is_described = details.caption or details.label is not None
         made.remarks.add("trackless" if is_described else "unannotated")
     entry = Entry(facts, members, mp4, crc, portable(field_members), field_crcs)
-    doubt = _doubt_about_boxes(details, made.source_size)
-    return Prepared(entry, temporary, made.remarks, input_bytes(record), key, doubt)
+    doubts = [*filter(None, [_doubt_about_boxes(details, made.source_size)])]
+    doubts += doubts_about_fields(details.fields, made, assembler)
+    return Prepared(entry, temporary, made.remarks, input_bytes(record), key, doubts)
 
 
 def _doubt_about_boxes(details: Details, size: tuple[int, int]) -> str | None:

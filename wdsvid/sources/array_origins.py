@@ -66,9 +66,6 @@ class ArrayFile:
                 raise Error(_PICKLED)
             raise Error("it is not a .npy, .npz or .safetensors file. Save the array as one.")
 
-    def size(self) -> int:
-        return self.file.size()
-
     def stamps(self) -> object:
         return self.file.stamps(), self.key
 
@@ -105,9 +102,6 @@ class InlineArray:
 
     def read(self) -> Values:
         return self.values
-
-    def size(self) -> int:
-        return self.values.array.nbytes
 
     def stamps(self) -> object:
         array, is_bfloat16 = self.values

@@ -24,8 +24,6 @@ class ArrayOrigin(Protocol):
     def read(self) -> Values:
         """Raise `Error` for what is not an array of numbers or booleans. Nothing is unpickled."""
 
-    def size(self) -> int: ...
-
     def stamps(self) -> object:
         """It changes when the content may have."""
 
@@ -51,6 +49,7 @@ class ArrayInput:
     per_frame: bool = False
     rate: Fraction | None = None  # Rows a second.
     start: Fraction = Fraction(0)  # When the first of those rows begins, in the input's seconds.
+    rows: tuple[int, ...] | None = None  # Each frame's row, where its time would give another.
 
 
 FieldInput = VideoInput | ImageInput | ArrayInput

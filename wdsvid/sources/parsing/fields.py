@@ -15,14 +15,14 @@ from wdsvid.sources.field_inputs import ArrayInput, FieldInput, ImageInput, Vide
 from wdsvid.sources.frame_folders import FrameFolder
 from wdsvid.sources.names import ARRAY_SUFFIXES, cleaned, is_image_name, is_video_name
 from wdsvid.sources.origins import MediaBytes, MediaFile
-from wdsvid.sources.parsing.values import as_number, as_text, wrong
+from wdsvid.sources.parsing.values import as_integer, as_list, as_number, as_plain, as_text, wrong
 from wdsvid.storage.locations import is_url
 from wdsvid.storage.paths import path_of
 
 SETTINGS = {
     "video": ("interpolation",),
     "image": ("aligned", "interpolation"),
-    "array": ("per", "rate", "start", "key"),
+    "array": ("per", "rate", "start", "rows", "key"),
 }
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
@@ -84,7 +84,7 @@ def field_of(name: str, value: Any, settings: Mapping[str, Any], folder: Path) -
     """A field whose kind follows from its file."""
     with about(f"field {name}"):
         content = _content(value, name, folder)
-        return _field(_kind_of(content), content, settings)
+        return _field(_kind_of(content, settings), content, settings)
 
 
 def files_named(value: Any, folder: Path) -> Iterator[str]:
@@ -102,8 +102,9 @@ def checked_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     checked = {name: _setting(name, value) for name, value in settings.items()}
     if "per" in checked and "rate" in checked:
         raise Error("it has both `per` and `rate`. Keep one.")
-    if "start" in checked and "rate" not in checked:
-        raise Error("it has a `start` but no `rate`. Give the rows a second too.")
+    for name in "start", "rows":
+        if name in checked and "rate" not in checked:
+            raise Error(f"it has `{name}` but no `rate`. Give the rows a second too.")
     return checked
 
 
@@ -115,14 +116,19 @@ def as_flag(value: Any, what: str) -> bool:
 
 def _misshapen(what: str, value: Any) -> Error:
     return Error(
-        f"{what} is a {type(value).__name__}. Write fields as in {_EXAMPLE}, or keep this under "
-        "another key."
+        f"{what} has the type {type(value).__name__}. Write fields as in {_EXAMPLE}, or keep this "
+        "under another key."
     )
 
 
 def _setting(name: str, value: Any) -> Any:
     if name == "aligned":
         return as_flag(value, name)
+    if name == "rows":
+        rows = tuple(as_integer(one, "an item of rows") for one in as_list(as_plain(value), name))
+        if min(rows, default=0) < 0:
+            raise wrong(name, value, "a list of row numbers, from 0")
+        return rows
     if name in ("rate", "start"):
         above, _, below = str(value).partition("/")
         parts = [Fraction(repr(as_number(one, name))) for one in (above, below or 1)]
@@ -160,16 +166,18 @@ def _is_array_name(name: str) -> bool:
     return name.lower().endswith(ARRAY_SUFFIXES)
 
 
-def _kind_of(content: Any) -> str:
+def _kind_of(content: Any, settings: Mapping[str, Any]) -> str:
+    """What is meant as an array counts as one, so that its refusal says how to save it."""
+    otherwise = "array" if settings.keys() & SETTINGS["array"] else "video"
     if isinstance(content, FrameFolder):
-        return "video"
+        return otherwise
     if isinstance(content, MediaBytes):
         head = content.data[:64]
     elif isinstance(content, MediaFile):
         name = (content.member or path_of(content.location).name).lower()
         if is_video_name(name):
             return "video"
-        if _is_array_name(name):
+        if _is_array_name(name) or name.endswith((".json", ".txt", ".csv")):
             return "array"
         if is_image_name(name) and not name.endswith(".webp"):
             return "image"
@@ -178,7 +186,7 @@ def _kind_of(content: Any) -> str:
         return "array"
     if _IMAGE_MARKS.match(head) and not is_animated(head):
         return "image"
-    return "array" if _ARRAY_MARKS.match(head) else "video"
+    return "array" if _ARRAY_MARKS.match(head) else otherwise
 
 
 def _field(kind: str, content: Any, settings: Mapping[str, Any]) -> FieldInput:
@@ -194,7 +202,7 @@ def _field(kind: str, content: Any, settings: Mapping[str, Any]) -> FieldInput:
     if isinstance(content, FrameFolder):
         raise Error(f"{content} is a folder, which only a video can be. Give a file.")
     if kind != "array":
-        raise Error(f"its {kind} is a {type(content).__name__}. Give a path or bytes.")
+        raise Error(f"its {kind} has the type {type(content).__name__}. Give a path or bytes.")
     key, per = given.pop("key", None), given.pop("per", None)
     if key is not None and not is_file:
         raise Error("`key` chooses among the arrays of a file. Leave it out.")
