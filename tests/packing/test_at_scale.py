@@ -9,6 +9,7 @@ import pytest
 import wdsvid
 from tests.helpers import files_in, invoke
 from tests.http_server import serving
+from tests.packing.with_fields import FIELD_FLAGS, assert_has_its_fields, tree, write_with_fields
 
 SIZE = ("--shard-size", "50kB")
 
@@ -89,6 +90,29 @@ def run_with_ray(script, arguments, tmp_path):
         )
     assert not proxy.requests
     assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.slow
+def test_ray_packs_fields_and_stills_with_a_worker_killed_midway(tmp_path):
+    write_with_fields(tmp_path / "in")
+    options = ["--shard-size", "1", *FIELD_FLAGS]
+    run_with_ray(
+        ON_RAY, ["pack", tmp_path / "in", "-o", tmp_path / "out", *options, "--ray"], tmp_path
+    )
+    assert (tmp_path / "out.killed").exists()
+    assert_has_its_fields(wdsvid.Dataset(tmp_path / "out"))
+    assert invoke("pack", tmp_path / "in", "-o", tmp_path / "local", *options).exit_code == 0
+    assert tree(tmp_path / "out") == tree(tmp_path / "local")
+
+
+def test_tasks_pack_fields(tmp_path):
+    write_with_fields(tmp_path / "in")
+    arguments = "pack", tmp_path / "in", "-o", tmp_path / "out", "--shard-size", 1, *FIELD_FLAGS
+    for task in "0/2", "1/2":
+        assert invoke(*arguments, "--workers", 1, "--task", task).exit_code == 0
+    assert invoke("merge", tmp_path / "out", "--strict").exit_code == 0
+    assert_has_its_fields(wdsvid.Dataset(tmp_path / "out"))
+    assert invoke("verify", tmp_path / "out", "--workers", 1).exit_code == 0
 
 
 @pytest.mark.slow

@@ -18,6 +18,7 @@ from tests.helpers import (
     read_before_in_and_after_a_fork,
 )
 from tests.packing.test_at_scale import run_with_ray
+from tests.packing.with_fields import FIELD_FLAGS, assert_has_its_fields, tree, write_with_fields
 from tests.scenes import Person, Scene, write_consisid, write_numbered
 from wdsvid import stages
 
@@ -145,6 +146,39 @@ def test_packing_from_and_to_s3(people, numbered, options, tmp_path, monkeypatch
     for name in "ab":
         (tmp_path / name / report).unlink()  # It names the source.
     assert files_in(tmp_path / "a") == files_in(tmp_path / "b")
+
+
+@pytest.mark.slow
+def test_fields_and_stills_from_and_to_s3(options, tmp_path, monkeypatch):
+    monkeypatch.setitem(fsspec.config.conf, "s3", options)
+    filesystem, out = s3fs.S3FileSystem(**options), "s3://bucket/with-fields"
+
+    def run(*arguments):
+        result = invoke(*arguments, "--workers", 1)
+        assert result.exit_code == 0, result.output
+        filesystem.invalidate_cache()
+        return result.stdout
+
+    write_with_fields(tmp_path / "in")
+    filesystem.put(str(tmp_path / "in"), "bucket/inputs", recursive=True)
+    assert "Not used" not in run("pack", "s3://bucket/inputs", "-o", out, *FIELD_FLAGS, "--strict")
+    assert "4 videos had been" in run("pack", tmp_path / "in", "-o", out, *FIELD_FLAGS, "--append")
+    filesystem.rm("bucket/with-fields/fields/shard-000000.wdsidx")
+    run("index", out)
+    run("verify", out, "--deep")
+    run("pack", tmp_path / "in", "-o", tmp_path / "local", *FIELD_FLAGS)
+    filesystem.get("bucket/with-fields", str(tmp_path / "fetched"), recursive=True)
+    assert tree(tmp_path / "fetched") == tree(tmp_path / "local")
+    assert_has_its_fields(wdsvid.Dataset(out, cache_dir=tmp_path / "cache"))
+    run("pack", out, "-o", tmp_path / "repacked")
+    assert_has_its_fields(wdsvid.Dataset(tmp_path / "repacked"))
+
+    filesystem.put(str(tmp_path / "in/0.camera.npy"), "bucket/cameras/0.npy")
+    flags = "--field", "camera=s3://bucket/cameras,per=frame"
+    run("pack", "s3://bucket/inputs/0.mp4", "-o", out, *flags, "--no-companions", "--overwrite")
+    assert wdsvid.Dataset(out)[0]["fields"].kinds == {"camera": "array"}
+    run("pack", tmp_path / "in/0.mp4", "-o", out, "--no-companions", "--overwrite")
+    assert filesystem.find("bucket/with-fields/fields") == []
 
 
 def test_odd_names_are_no_patterns_chains_or_versions(options, tmp_path, monkeypatch):

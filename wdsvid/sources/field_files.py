@@ -23,12 +23,11 @@ from wdsvid.sources.record import Source
 from wdsvid.storage.paths import path_of
 
 
-def claim_fields(value: Any, folder: Path, source: Source) -> set[str]:
+def claim_fields(value: Any, folder: Path, source: Source) -> None:
     """Note the names of a `fields` value, and claim the files that it names."""
     source.field_names.update(value if isinstance(value, dict) else ())
-    files = set(files_named(value, folder) if source.inventory.tops else ())
-    source.inventory.claimed |= files
-    return files
+    if source.inventory.tops:
+        source.inventory.claimed.update(files_named(value, folder))
 
 
 def claim_left_over(source: Source) -> None:
@@ -81,7 +80,8 @@ def _named_in(source: Source, json: str) -> Collection[str]:
     keys = ("fields", "masks") if source.options.images else ("fields",)
     folder, content = path_of(json).parent, json_if_it_has(keys, json, source.reader)
     masks = _masks(pop_key(content, "tracks"), folder) if source.options.images else ()
-    return claim_fields(pop_key(content, "fields"), folder, source).union(masks) or ()
+    claim_fields(fields := pop_key(content, "fields"), folder, source)
+    return {*files_named(fields, folder), *masks} or ()
 
 
 def _masks(tracks: Any, folder: Path) -> Iterable[str]:

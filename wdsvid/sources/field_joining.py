@@ -11,7 +11,7 @@ from wdsvid.errors import Error, MissingFileError, UnreadableError, counted
 from wdsvid.sources.field_options import FieldOption
 from wdsvid.sources.frame_folders import FrameFolder
 from wdsvid.sources.inventory import Inventory
-from wdsvid.sources.names import FIELD_SUFFIXES, is_image_name, without_suffix
+from wdsvid.sources.names import FIELD_SUFFIXES, stem_of
 from wdsvid.sources.origins import MediaFile
 from wdsvid.sources.parsing.fields import merged
 from wdsvid.sources.parsing.text import TextReader
@@ -38,7 +38,7 @@ def join_field(
     if not (option.is_ending or search.folder):
         raise Error(
             f"field {option.name}: {option.where} is not a folder, a column, or an ending such as "
-            ".depth.mkv. Check it."
+            ".depth.mkv. A folder's path starts at the working directory."
         )
     if not (matched or option.is_optional):
         raise Error(
@@ -67,7 +67,7 @@ def _read(
     if option.name not in fields and not option.is_optional:
         raise Error(
             f"field {option.name}: it is missing from {option.where}. Add it, or let samples lack "
-            f"it with --field {option.name}={option.where},optional."
+            "it by adding the setting `optional` to its --field."
         )
     return replace(details, fields=fields)
 
@@ -86,14 +86,14 @@ class _Search:
         is_file = isinstance(origin, MediaFile) and not origin.place
         own = str(getattr(origin, "location", "")) * (is_file or isinstance(origin, FrameFolder))
         if self._option.is_ending:
-            names = dict.fromkeys([_stem(own), own] if own else [])
+            names = dict.fromkeys([stem_of(own), own] if own else [])
             return self._first([name + self._option.where for name in names], own)
         if not self.folder:
             return []
         return self._below(record.name.lstrip("/"), own) or self._beside(own)
 
     def _below(self, name: str, own: str) -> list[str]:
-        return self._first([f"{self.folder}/{one}" for one in (name, _stem(name))], own)
+        return self._first([f"{self.folder}/{one}" for one in (name, stem_of(name))], own)
 
     def _beside(self, own: str) -> list[str]:
         """The folder may stand for the one beside it, as depth/a.mkv does for videos/a.mp4."""
@@ -101,10 +101,10 @@ class _Search:
         above = f"{str(self.folder.parent).rstrip('/')}/"
         name = own.removeprefix(above).partition("/")[2] if own.startswith(above) else ""
         files = self._below(name, own) if name else []
-        if files and (other := self._owners.setdefault(files[0], _stem(own))) != _stem(own):
+        if files and (other := self._owners.setdefault(files[0], stem_of(own))) != stem_of(own):
             raise Error(
                 f"field {self._option.name}: {files[0]} could be that of {other} or of "
-                f"{_stem(own)}. Repeat their folders in {self.folder}."
+                f"{stem_of(own)}. Repeat their folders in {self.folder}."
             )
         return files
 
@@ -119,10 +119,6 @@ class _Search:
             if files := [file for one in names if (file := f"{folder}/{one}") != own]:
                 return files
         return []
-
-
-def _stem(name: str) -> str:
-    return name.rpartition(".")[0] if is_image_name(name) else without_suffix(name)
 
 
 def _loosely(name: str) -> str:

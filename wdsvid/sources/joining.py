@@ -10,7 +10,7 @@ from wdsvid.errors import Error, counted
 from wdsvid.sources.frame_folders import FrameFolder
 from wdsvid.sources.inventory import Inventory
 from wdsvid.sources.layouts import lists
-from wdsvid.sources.names import SOUND_SUFFIXES, Finder, joined, without_suffix
+from wdsvid.sources.names import SOUND_SUFFIXES, Finder, joined, stem_of
 from wdsvid.sources.origins import Images, MediaFile
 from wdsvid.sources.parsing.text import TextReader
 from wdsvid.sources.record import Options, Record, Source
@@ -32,7 +32,7 @@ def join(
     )
     matched, unmatched = 0, []
     for record in records:
-        origin = look_up(without_suffix(record.name))
+        origin = look_up(stem_of(record.name))
         matched += origin is not None
         unmatched += [record.name] * (origin is None)
         yield record if origin is None else record._replace(**{role: origin})
@@ -72,7 +72,7 @@ def _in_list(source: Source, role: Role) -> Lookup:
         origin = record.sound if role == "sound" else record.origin
         if origin is None or (role == "flow" and not isinstance(origin, Images)):
             raise Error(f"{path}: {record.name} is not {role}. Check which list was given.")
-        by_name[name := without_suffix(record.name)] = origin
+        by_name[name := stem_of(record.name)] = origin
         by_last[name.rpartition("/")[2]].add(name)
     claims: dict[str, str] = {}
 

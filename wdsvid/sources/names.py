@@ -46,6 +46,11 @@ def without_suffix(name: str) -> str:
     return name.rpartition(".")[0] if is_video_name(name) or is_sound_name(name) else name
 
 
+def stem_of(name: str) -> str:
+    """A sample's name as other files share it, be it a video, a sound or a still."""
+    return name.rpartition(".")[0] if is_image_name(name) else without_suffix(name)
+
+
 def name_below(path: Path, root: Path) -> str:
     return posixpath.relpath(path.as_posix(), root.as_posix())
 

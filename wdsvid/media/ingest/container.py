@@ -181,7 +181,10 @@ def _why_unreadable(head: bytes) -> str:
             "the MP4 has no readable index (moov box), as when a recording or download stops "
             f"early. {GET_AGAIN}"
         )
-    return "it is not a video in a format that wdsvid reads. Check that it plays, and convert it."
+    return (
+        "it is not a video in a format that wdsvid reads, nor a JPEG, PNG or WebP image. Check "
+        "that it plays, and convert it."
+    )
 
 
 def _promised_size(opened: Input, head: bytes) -> int:

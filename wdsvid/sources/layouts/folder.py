@@ -64,6 +64,7 @@ def find(source: Source) -> Found:
         videos = [one for one in videos if len(one.parents) in depths]
     records = [Record(_name(one, root), MediaFile(str(one)), nothing) for one in videos]
     found = Found(root, records, source.unreadable_folders(), reading="videos (--layout folder)")
+    _note_possible_fields(videos, found)
     if folders:
         found.root = root = root.parent if root in folders else root
         found.reading = "folders of frames (--layout folder)"
@@ -81,6 +82,19 @@ def find(source: Source) -> Found:
         label_by_class(found, records, source)
     found.records = chain(found.records, photos)
     return found
+
+
+def _note_possible_fields(videos: list[Path], found: Found) -> None:
+    """Such as a.depth.mkv beside a.mp4."""
+    stems = {str(one).rpartition(".")[0] for one in videos}
+    for video in videos:
+        stem, _, middle = str(video).rpartition(".")[0].rpartition(".")
+        if stem in stems and middle.isalpha():
+            found.tally.add(
+                "Packed as a sample, though named after another: {video}. --field takes an ending "
+                "such as .depth.mkv for a field.",
+                video,
+            )
 
 
 def _name(path: Path, root: Path) -> str:

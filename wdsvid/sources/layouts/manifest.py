@@ -195,6 +195,10 @@ class _Rows:
         if isinstance(cells := row.cells, Error):
             raise cells
         roles = self._roles(row.header)
+        if cells[path := roles["path"]] in (None, "") and self._names_a_still(row.header, cells):
+            header = (*row.header[:path], *row.header[path + 1 :])
+            yield from self._records(Row(row.place, header, [*cells[:path], *cells[path + 1 :]]))
+            return
         name, origin = self._origin(cells[roles["path"]], row)
         self._is_first = False
         sound = self._sound(cells[roles["audio"]], row) if "audio" in roles else None
@@ -220,6 +224,12 @@ class _Rows:
             return
         details = partial(columns.details_of, schema, cells)
         yield Record(name, origin, details, columns.span_of(cells, roles), sound)
+
+    def _names_a_still(self, header: Header, cells: Sequence[Any]) -> bool:
+        """A table of videos and stills may have a column for each."""
+        taken = [i for _, i in columns.field_columns(header, self._options.fields)]
+        stills = (cells[i] for i in columns.image_columns(header) if i not in taken)
+        return "path" not in self._options.columns and any(stills)
 
     def _below_root(self, name: str, folder: str) -> str:
         if name.startswith("/"):

@@ -153,13 +153,24 @@ def _by_image(
     """A key with no video may be a still, as img2dataset writes them."""
     names = {suffix.lower(): suffix for suffix in suffixes}
     images = [names[one[1:]] for one in IMAGE_SUFFIXES if one[1:] in names]
-    if len(images) != 1:
+    if not images:
         return []
+    if len(images) > 1:
+        raise Error(
+            f"it has no video, and {' and '.join(images)} could each be its still. Take all but "
+            "one with --field."
+        )
     (roles,) = _by_video([*suffixes, "mp4"])
     text = member(roles["caption"]) if "caption" in roles else MemoryBytes(b"")
     if not is_caption(text.read(0, min(text.size, HEAD_BYTES))):
         roles.pop("caption", None)
-    return [roles | {"video": images[0]}] if takes_all or "caption" in roles else []
+    if not (takes_all or "caption" in roles):
+        texts = {role: (one, member(one)) for role, one in roles.items() if role == "annotations"}
+        if not _details("", texts, TextReader()).caption:
+            raise Error(
+                "it has no video, and its image has no caption. --images packs such stills."
+            )
+    return [roles | {"video": images[0]}]
 
 
 def _foreign_records(

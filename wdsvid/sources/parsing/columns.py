@@ -19,10 +19,11 @@ from wdsvid.sources.parsing.values import as_caption, as_label, as_span, check_d
 from wdsvid.sources.record import Details
 from wdsvid.storage.paths import path_of
 
+_IMAGES = "image imagepath imagefile"
 # Each role's usual names, best first, in lower case and without separators.
 ROLES = {
     "path": "path video filename videopath filepath file videofile videofilename videoid url "
-    "image imagepath imagefile",
+    + _IMAGES,
     "caption": "caption text cap prompt",
     "label": "label labels",
     "audio": "audio audiopath audiofilename",
@@ -57,6 +58,10 @@ def _plain(name: str) -> str:
 def is_header(chosen: Mapping[str, str], cells: Header) -> bool:
     names = [_plain(chosen["path"])] if "path" in chosen else ROLES["path"].split()
     return any(_plain(cell) in names for cell in cells) and not any(map(is_video_name, cells))
+
+
+def image_columns(header: Header) -> list[int]:
+    return [i for i, name in enumerate(header) if _plain(name) in _IMAGES.split()]
 
 
 def field_columns(header: Header, options: Sequence[FieldOption]) -> FieldColumns:
