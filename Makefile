@@ -4,7 +4,8 @@ INSTALLED := .venv/.installed
 NEWEST := $(CURDIR)/.venv-newest
 QUICK_TESTS := tests/test_environments.py tests/test_release_1.py tests/shards/test_version_1.py \
 	tests/media/test_ingest.py tests/media/test_swscale.py tests/packing/test_transcode.py \
-	tests/loading/test_memory.py tests/storage/test_faults.py tests/presets/test_identity.py
+	tests/loading/test_memory.py tests/storage/test_faults.py tests/presets/test_identity.py \
+	tests/stages/test_alignment.py tests/stages/test_other_libraries.py
 
 .PHONY: demo test test-slow test-newest lint benchmark clean
 
@@ -20,10 +21,11 @@ test-slow: $(INSTALLED)
 # conda-forge has a torch for the CPU alone, where PyPI's brings gigabytes of CUDA.
 test-newest:
 	rm -rf $(NEWEST) build dist
-	micromamba create --quiet --yes --prefix $(NEWEST) -c conda-forge python=3.14 pytorch-cpu pip
+	micromamba create --quiet --yes --prefix $(NEWEST) -c conda-forge python=3.14 pytorch-cpu \
+		torchvision pip
 	$(NEWEST)/bin/pip wheel --quiet --no-deps --wheel-dir dist .
 	$(NEWEST)/bin/pip install --quiet "$$(echo dist/*.whl)[http,lmdb]" \
-		hypothesis psutil pytest pytest-xdist
+		hypothesis psutil pytest pytest-xdist qwen-vl-utils
 	rm -rf build dist
 	mkdir $(NEWEST)/job && cd $(NEWEST)/job && if [ -n "$(WDSVID_TEST_DATA)" ]; then \
 		$(NEWEST)/bin/python $(CURDIR)/tests/main_job.py "$(WDSVID_TEST_DATA)/consisid"; \

@@ -12,7 +12,7 @@ from tests.manual import PAGES, ROOT
 from wdsvid.cli import main
 
 TEXT = "\n".join(page.read_text(encoding="utf-8") for page in PAGES)
-HOMES = wdsvid, wdsvid.stages, wdsvid.presets
+HOMES = wdsvid, wdsvid.stages, wdsvid.stages.functional, wdsvid.presets
 CALLABLES = {
     name: value
     for home in HOMES
@@ -43,7 +43,7 @@ def test_the_flags_are_those_of_the_manual():
 
 def test_stages_take_the_arguments_that_they_are_shown_with():
     shown = re.findall(r"`([A-Z]\w+)\((.*?)\)`", (ROOT / "docs/stages.md").read_text("utf-8"))
-    assert {name for name, _ in shown} >= set(wdsvid.stages.__all__)
+    assert {name for name, _ in shown} >= set(wdsvid.stages.__all__) - {"Stage", "functional"}
     for name, arguments in shown:
         call = (
             ast.parse(f"f({arguments.replace(', ...', '').replace('*, ', '').rstrip(', *')})")

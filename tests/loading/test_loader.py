@@ -174,3 +174,35 @@ def test_loading_leaves_global_generators_alone(numbered):
     before = torch.get_rng_state()
     list(wdsvid.Loader(numbered, PIPELINE, 8))
     assert torch.get_rng_state().equal(before)
+
+
+def packed_end_to_end(samples):
+    """As a video-language model takes clips of different lengths."""
+    return torch.cat([one["video"] for one in samples]), [sorted(one) for one in samples]
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_collate_fn_gets_finished_samples_and_may_return_anything(numbered, workers):
+    pipeline = [stages.SampleFrames(fps=5), stages.Decode(), stages.Normalize()]
+    pipeline.append(stages.Select("video"))
+    options = {"shuffle": False, "num_workers": workers}
+    loader = wdsvid.Loader(numbered, pipeline, 4, collate_fn=packed_end_to_end, **options)
+    plain = wdsvid.Loader(numbered, pipeline, 4, **options)
+    for (pixels, keys), batch in zip(loader, plain, strict=True):
+        assert pixels.equal(torch.cat(list(batch["video"])))
+        assert keys == [["__key__", "__padding__", "video"]] * len(batch["__key__"])
+    assert loader.stats()["samples"] == 23
+
+
+def test_stages_after_to_device_run_on_what_collate_fn_made(numbered):
+    def collate(samples):
+        return {"video": packed_end_to_end(samples)[0]}
+
+    pipeline = [stages.SampleFrames(3), stages.Decode(), stages.ToDevice("cpu"), stages.Normalize()]
+    batch = next(iter(wdsvid.Loader(numbered, pipeline, 2, collate_fn=collate)))
+    assert batch.keys() == {"video"}
+    assert batch["video"].equal(
+        next(iter(wdsvid.Loader(numbered, pipeline, 2)))["video"].flatten(0, 1)
+    )
+    with pytest.raises(wdsvid.UsageError, match="collate_fn must return a dict"):
+        next(iter(wdsvid.Loader(numbered, pipeline, 2, collate_fn=packed_end_to_end)))

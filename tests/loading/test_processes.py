@@ -1,17 +1,19 @@
+import os
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+
+import wdsvid
+from wdsvid import stages
+from wdsvid.view.placement import place
 
 SCRIPT = """
 import sys
 import av
-import threading
-from concurrent.futures import ThreadPoolExecutor
-import os
 import wdsvid
-from wdsvid.view.placement import place
-from wdsvid import stages
 from wdsvid import stages
 
 if __name__ == "__main__":

@@ -115,3 +115,37 @@ def test_fps_takes_the_nearest_frames(video):
 def test_a_fraction_that_fits_exactly_is_enough(video):
     stage = stages.SampleClip(10, keep_fraction=(0.9, 1), short="drop")
     assert clip(video[:100], stage) == list(range(90, 100))
+
+
+@pytest.mark.parametrize("pace", [{"stride": 3}, {"fps": 9}])
+@pytest.mark.parametrize("start", ["random", "spread"])
+def test_clips_without_overlap_share_no_stretch_of_time(video, pace, start):
+    stage = stages.SampleClip(4, clips=3, overlap=False, start=start, **pace)
+    draws = np.array([clip(video[:36], stage, seed) for seed in range(200)]).reshape(-1, 3, 4)
+    firsts, lasts = np.sort(draws[..., 0]), np.sort(draws[..., -1])
+    assert (firsts[:, 1:] > lasts[:, :-1]).all()
+    assert (draws.min(), draws.max()) == (0, 35)
+    assert len(set(draws[..., 0].argmin(axis=1))) == (3 if start == "random" else 1)
+
+
+def test_a_loader_leaves_out_videos_with_no_room_for_clips_apart(numbered):
+    pipeline = [stages.SampleClip(4, stride=3, clips=2, overlap=False), stages.Decode()]
+    assert sorted(int(one["label"]) + 10 for one in wdsvid.Loader(numbered, pipeline)) == [
+        *range(20, 33)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("length", "options", "frames"),
+    [
+        (300, {"num_frames": 4}, [0, 100, 199, 299]),
+        (2, {"num_frames": 4}, [0, 0, 1, 1]),
+        (51, {"fps": 1.5}, [0, 25, 50]),
+        (51, {"fps": 1.5, "multiple_of": 2}, [0, 50]),
+        (10, {"fps": 1, "min_frames": 4}, [0, 3, 6, 9]),
+        (300, {"fps": 9, "max_frames": 2}, [0, 299]),
+        (1, {"fps": 2, "min_frames": 4, "multiple_of": 2}, [0, 0]),
+    ],
+)
+def test_frames_are_spread_over_the_whole_video(video, length, options, frames):
+    assert clip(video[:length], stages.SampleFrames(**options)) == frames

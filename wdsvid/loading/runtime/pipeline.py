@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from wdsvid.errors import UsageError, about
 from wdsvid.loading.runtime.stats import Stats
@@ -50,8 +50,10 @@ class Pipeline:
         early = stages[start:cut]
         # What a Select among those would drop need not travel, and may not fit in a batch.
         needed: list[str] = []
-        for stage in stages[cut:end]:
-            needed += getattr(stage, "needs", ())
+        added: set[str] = set()
+        for stage in cast(list[BuiltIn], stages[cut:end]):
+            needed += [key for key in stage.needs if key not in added]
+            added.update(stage.adds or ())
             if isinstance(stage, Select):
                 early.append(Select(*needed))
                 break
