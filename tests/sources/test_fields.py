@@ -175,6 +175,13 @@ def test_a_manifests_columns_are_cut_with_its_spans():
     assert "Not used" not in packed.said
 
 
+def test_root_is_where_all_paths_of_a_manifest_start():
+    row = {"video": "a.mp4", "pose": "a.npy", "fields": {"depth": {"video": "d.mp4"}}}
+    write({"m.jsonl": json.dumps(row), "r/a.mp4": None, "r/a.npy": npy(B), "r/d.mp4": OF_A})
+    packed = Pack("m.jsonl", root="r", fields={"pose": "pose"})
+    assert (packed.field("depth"), packed.field("pose")) == ({"a.mp4": A}, {"a.mp4": B})
+
+
 def test_parquet_holds_fields_as_lists_and_as_bytes():
     columns = {
         "video": [{"bytes": clip(), "path": "a.mp4"}],

@@ -78,7 +78,12 @@ def pack(
     `sources` are paths or URLs, or an iterable of records. A bad input is left out and listed, on
     stderr and in a report in `out`. `Error` is raised at the end if nothing was packed, or if
     `strict` is set and anything was left out. A pack that was stopped continues when it is called
-    again. docs/packing.md and docs/inputs.md describe the arguments.
+    again.
+
+    `fields` gives every sample further videos, images or arrays. It maps each name to an ending, a
+    folder or a column, with any settings: `{"depth": ".depth.mkv,interpolation=nearest"}`. `images`
+    packs images as stills even if they have no caption. docs/packing.md and docs/inputs.md describe
+    all the arguments.
     """
     workers = usable_cores() if workers is None else workers
     check_integer("workers", workers)

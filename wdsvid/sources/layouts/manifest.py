@@ -142,7 +142,8 @@ class _Rows:
     def _note_fields(self, schema: Schema, cells: Sequence[Any]) -> None:
         if "fields" in schema.roles:
             with suppress(Error):  # Its worker says what is wrong.
-                claim_fields(columns.fields_cell(schema, cells), self._file.parent, self._source)
+                value = columns.fields_cell(schema, cells)
+                claim_fields(value, path_of(schema.field_root), self._source)
         if schema.field_columns:
             named = {option.name: cells[i] for option, i in schema.field_columns}
             claim_fields(named, path_of(schema.field_root), self._source)

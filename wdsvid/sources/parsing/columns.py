@@ -160,7 +160,7 @@ class Schema(NamedTuple):
     has_label_lists: bool  # Then a single label becomes a list too.
     has_decimal_commas: bool
     field_columns: FieldColumns
-    field_root: str  # Where the paths in those columns start.
+    field_root: str  # Where the paths of fields start.
 
 
 def fields_cell(schema: Schema, cells: Sequence[Any]) -> Any:
@@ -186,7 +186,7 @@ def fields_in(schema: Schema, cells: Sequence[Any]) -> tuple[dict[str, FieldInpu
                 columns[option.name] = option.input_of(literal(cell), schema.field_root)
         if (value := fields_cell(schema, cells)) is not None:
             used.add(schema.roles["fields"])
-        return merged(fields_of(value, path_of(schema.file).parent), columns), used
+        return merged(fields_of(value, path_of(schema.field_root)), columns), used
 
 
 def details_of(schema: Schema, cells: Sequence[Any], _: TextReader) -> Details:
