@@ -51,6 +51,16 @@ def prepared(demo, tmp_path_factory):
     write_wav(folder / "sound/v.wav", [0] * 800, 8000)
     for root in ("rgb", "flow"):
         (folder / root / "train.txt").write_text("v 1 3 0")
+    write_numbered(folder / "scenes/city/walk.mp4", 3)
+    write_numbered(folder / "scenes/city/walk.depth.mkv", 3)
+    (folder / "poses/city").mkdir(parents=True)
+    np.save(folder / "poses/city/walk.npy", np.zeros((3, 4, 4)))
+    fields = {
+        "depth": {"video": folder / "v.mp4", "interpolation": "nearest"},
+        "reference": {"image": folder / "rgb/v/00001.jpg"},
+        "camera": {"array": np.zeros((170, 4, 4), np.float32), "per": "frame"},
+        "whisper": {"array": np.zeros((340, 8), np.float16), "rate": 50},
+    }
     records = [
         {
             "video": write_numbered(folder / "v.mp4", 170),
@@ -58,6 +68,7 @@ def prepared(demo, tmp_path_factory):
             "source": f"{n}.mp4",
             "label": n,
             "tracks": tracks(170),
+            "fields": fields,
         }
         for n in range(4)
     ]

@@ -5,6 +5,8 @@ import json
 import struct
 import tarfile
 import zlib
+from fractions import Fraction
+from math import floor
 
 import av
 import msgpack
@@ -12,9 +14,9 @@ import numpy as np
 import pytest
 import webdataset
 
-from tests.helpers import extent
+from tests.helpers import extent, numbers, packed, sequential
 from tests.make_hard_videos import read_number
-from tests.scenes import Person
+from tests.scenes import Person, write_numbered
 
 SUFFIXES = ["json", "frames.mp", "tracks.mp", "masks.mp", "mp4"]
 
@@ -126,6 +128,49 @@ def test_manifest_and_index_copy_from_the_tars(numbered):
         assert all(member.size and member.mtime == 0 for member in members)
         frames += np.frombuffer(columns["frames"], "<u4").tolist()
     assert frames == list(range(10, 33))
+
+
+def test_fields_can_be_read(tmp_path):
+    video, heard = (
+        write_numbered(tmp_path / "a.mp4", 30),
+        np.arange(9000, dtype="<i4").reshape(9, -1),
+    )
+    fields = {"control": {"video": video}, "heard": {"array": heard, "rate": 7}}
+    span = {"start_frame": 14, "end_frame": 25}
+    packed([{"video": video, "source": "a.mp4", "fields": fields, **span}], out := tmp_path / "out")
+    (shard,), base = (
+        json.loads((out / "wdsvid.json").read_text())["shardlist"],
+        samples(out)["a.mp4"],
+    )
+    tar = (path := out / shard["fields"]["url"]).read_bytes()
+    assert shard["fields"]["sha256"] == hashlib.sha256(tar).hexdigest()
+    index, blocks = container(path.with_suffix(".wdsidx").read_bytes())
+    assert index["base_sha256"] == shard["sha256"]
+    key = base["__key__"]
+    places = msgpack.unpackb(blocks[zlib.crc32(key.encode()) % index["locator_blocks"]][key])
+    members = {suffix: tar[offset:][:size] for suffix, (offset, size) in places.items()}
+    (stock,) = webdataset.WebDataset(str(path), shardshuffle=False)
+    assert members == {suffix: data for suffix, data in stock.items() if suffix[:2] != "__"}
+
+    description = members.pop("fields.mp")
+    listing = {"kinds": {"control": "video", "heard": "array"}}
+    listing["crc"] = struct.unpack_from(">I", description, 6)[0]
+    assert container(base["frames.mp"])[0]["fields"] == listing
+    directory, blocks = container(description)
+    assert directory["checksums"] == {suffix: zlib.crc32(data) for suffix, data in members.items()}
+    entry = directory["fields"]["control"]
+    assert (entry["channels"], entry["dtype"], entry["frames"]["rows"]) == (3, "U8", 11)
+    (tmp_path / "control.mp4").write_bytes(members[entry["member"]])
+    assert numbers(sequential(tmp_path / "control.mp4")) == [*range(14, 25)]
+
+    entry = directory["fields"]["heard"]
+    data, step = members[entry["member"]], entry["chunk_bytes"]
+    crcs = [zlib.crc32(data[n : n + step]) for n in range(0, len(data), step)]
+    assert column(blocks, entry["chunks"], "crc", "<u4").tolist() == crcs
+    values = np.frombuffer(data, "<i4", offset=entry["offset"]).reshape(entry["shape"])
+    start, rate = Fraction(entry["start"]), Fraction(entry["rate"])
+    rows = [floor((Fraction(n, 25) - start) * rate) for n in range(11)]
+    np.testing.assert_array_equal(values[rows], heard[np.arange(14, 25) * 7 // 25])
 
 
 def test_every_sample_has_the_same_keys_and_types(people, hard_shards, numbered):
