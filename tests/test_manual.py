@@ -45,11 +45,8 @@ def test_stages_take_the_arguments_that_they_are_shown_with():
     shown = re.findall(r"`([A-Z]\w+)\((.*?)\)`", (ROOT / "docs/stages.md").read_text("utf-8"))
     assert {name for name, _ in shown} >= set(wdsvid.stages.__all__) - {"Stage", "functional"}
     for name, arguments in shown:
-        call = (
-            ast.parse(f"f({arguments.replace(', ...', '').replace('*, ', '').rstrip(', *')})")
-            .body[0]
-            .value
-        )
+        listed = arguments.replace(", ...", "").replace("*, ", "").rstrip(", *")
+        call = ast.parse(f"f({listed})").body[0].value
         keywords = {
             one.arg: eval(ast.unparse(one.value), {"torch": torch, "n": 1}) for one in call.keywords
         }

@@ -189,9 +189,7 @@ def examples():
 def test_the_manuals_stages_move_every_field(sample, examples, order):
     own = [examples["reverse"], examples["Shear"](0.5)]
     steps = [*own, stages.Decode()] if order > 0 else [stages.Decode(), *own]
-    plain, result = (
-        run(sample, [stages.PickTrack("face"), *one]) for one in (steps[::order][-1:], steps)
-    )
+    plain, result = stages.Decode()(sample), run(sample, [stages.PickTrack("face"), *steps])
     assert result["frame_indices"].tolist() == [*range(8)][::-1]
     assert result["boxes"].tolist() == [[14, 12, 42, 36]] * 8
     assert result["masks"][0, 20].nonzero().ravel().tolist() == [*range(18, 34)]
@@ -199,9 +197,9 @@ def test_the_manuals_stages_move_every_field(sample, examples, order):
 
 
 def test_the_manuals_kind_of_field_follows_before_and_after_decode(sample, examples):
-    first = [examples["AddGaze"](np.tile([0.6, 0.8], (8, 1)) * np.arange(8)[:, None])]
+    gaze = examples["Gaze"](np.arange(8)[:, None] * [0.6, 0.8])
     steps = [lambda one: functional.select_frames(one, [5, 2]), stages.RandomFlip(1)]
     for pipeline in ([*steps, stages.Decode()], [stages.Decode(), *steps]):
-        result = run(sample, [*first, *pipeline])
+        result = run(sample | {"gaze": gaze}, pipeline)
         assert numbers(channels_last(result["video"].flip(-1))) == [5, 2]
         np.testing.assert_allclose(result["gaze"], [[-3, 4], [-1.2, 1.6]])

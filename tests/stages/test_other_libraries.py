@@ -21,7 +21,8 @@ qwen = pytest.importorskip("qwen_vl_utils.vision_process")
 def check_like_qwen(path):
     with av.open(str(path)) as container:
         fps = float(container.streams.video[0].average_rate)
-        sizes = [(frame.height, frame.width) for frame in container.decode(video=0)]
+        aspect = container.streams.video[0].sample_aspect_ratio or 1  # qwen ignores it.
+        sizes = [(one.height, round(one.width * aspect)) for one in container.decode(video=0)]
     sample = {"video": wdsvid.Video(path)}
     for rate, fewest, most in itertools.product((0.5, 2, 7.3, 60), (4, 5), (16, 63, 768)):
         limits = {"fps": rate, "min_frames": fewest, "max_frames": most}
