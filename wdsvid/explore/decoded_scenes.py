@@ -80,7 +80,7 @@ def decoded_scene(sample: Sample, side: int, known: Sequence[Levels]) -> Scene:
     name = _clip_name(arrays)
     facts = [f"{name} {arrays[name].shape}", str(_dtype(sample, name))] if name else []
     scene = described(sample, facts)
-    scene.panels = panels_of(sample, known)
+    scene.panels = panels_of(sample, known, name)
     numbers = arrays.get("frame_indices", np.zeros(0, int)).ravel().tolist()
     if name is None or (clip := _images(arrays[name], name, len(numbers))) is None:
         return scene
@@ -130,10 +130,11 @@ def _dtype(sample: Sample, name: str) -> str:
     return str(value.dtype).removeprefix("torch.")
 
 
-def panels_of(sample: Sample, known: Sequence[Levels] = ()) -> dict[str, list[Image.Image]]:
-    """Everything beside the clip: face crops, flow, differences, keypoints and sound."""
+def panels_of(
+    sample: Sample, known: Sequence[Levels] = (), clip: str | None = None
+) -> dict[str, list[Image.Image]]:
+    """Everything beside the key `clip`: fields, face crops, flow, keypoints and sound."""
     arrays, panels = _arrays(sample), {}
-    clip = _clip_name(arrays)
     for name, values in arrays.items():
         if name in _SPECTROGRAM_NAMES and values.ndim >= 2:
             planes = values.reshape(-1, *values.shape[-2:])[:_MOST_IN_A_PANEL]
