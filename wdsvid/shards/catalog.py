@@ -4,10 +4,10 @@ import json
 import os
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -28,7 +28,11 @@ from wdsvid.shards.format.sample import (
     span_of,
 )
 from wdsvid.shards.format.tar_members import Places, members_at
-from wdsvid.storage.locations import absolute, is_chained, is_http, is_url, split
+from wdsvid.shards.layers.index import CoverIndex
+from wdsvid.shards.layers.layer import Layer
+from wdsvid.shards.layers.members import LayerSample
+from wdsvid.shards.layers.overlay import LayeredIndex, overlaid
+from wdsvid.storage.locations import Location, absolute, is_chained, is_http, is_url, split
 from wdsvid.storage.ranges import File
 from wdsvid.storage.store import Store
 
@@ -46,7 +50,14 @@ _CONCURRENT_READS = 16
 
 
 class Catalog:
-    def __init__(self, patterns: Sequence[str], store: Store, *, literal: bool = False) -> None:
+    def __init__(
+        self,
+        patterns: Sequence[str],
+        store: Store,
+        *,
+        literal: bool = False,
+        layers: Sequence[Location] = (),
+    ) -> None:
         self._store = store
         expanded = [[pattern] if literal else _expand(pattern) for pattern in patterns]
         locations = [absolute(one) for its in expanded for one in its]
@@ -55,11 +66,13 @@ class Catalog:
         self.counts = np.array([shard.count for shard in self.shards], np.int64)
         numbers = np.repeat(np.arange(len(expanded)), [*map(len, expanded)])
         self.pattern_numbers = np.repeat(numbers, [*map(len, listings)])  # For each shard.
-        self.is_remote = any(map(is_url, locations))
+        self.layers = [Layer.open(one, self.shards, store) for one in layers]
+        folders = [folder for layer in self.layers for folder in layer.manifests]
+        self.is_remote = any(map(is_url, locations + folders))
         self._forget_indexes()
 
     def __getstate__(self) -> dict[str, Any]:
-        kept = "_store", "shards", "counts", "pattern_numbers", "is_remote"
+        kept = "_store", "shards", "counts", "pattern_numbers", "layers", "is_remote"
         return {name: getattr(self, name) for name in kept}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -69,6 +82,7 @@ class Catalog:
     def _forget_indexes(self) -> None:
         self._indexes: OrderedDict[int, Index] = OrderedDict()
         self._page = lru_cache(maxsize=_CACHED_PAGES)(self._read_page)
+        self._layer_page = lru_cache(maxsize=_CACHED_PAGES)(self._read_layer_page)
         self._cached_samples, self._lock, self._process = 0, threading.Lock(), os.getpid()
 
     def index(self, number: int) -> Index:
@@ -79,7 +93,9 @@ class Catalog:
                 self._indexes.move_to_end(number)
                 return self._indexes[number]
         with self._opened_index(number, lazily=False) as index:
-            pass
+            covers = filter(None, (layer.covers[number] for layer in self.layers))
+        if self.layers:
+            index = LayeredIndex(index, [CoverIndex(*one, self._store) for one in covers])
         with self._lock:
             if self._indexes.setdefault(number, index) is index:
                 self._cached_samples += index.count
@@ -104,8 +120,28 @@ class Catalog:
         shard = self.shards[number]
         return File(shard.location, self._store, shard.sha256)
 
-    def read(self, number: int, row: int, file: File) -> Sample:
-        """Read a sample through `file`, which `open` gave for this shard."""
+    def read(self, number: int, row: int, file: File, wanted: Collection[str] = ()) -> Sample:
+        """Read a sample through `file`, which `open` gave for this shard.
+
+        The `wanted` fields may be fetched with it.
+        """
+        if not (above := self.read_layers(number, row, file, wanted)):
+            return self.read_base(number, row, file)
+        key, read_base = self.locate(number, row).key, partial(self.read_base, number, row, file)
+        return overlaid(key, sample_name(file.location, key), read_base, above)
+
+    def read_layers(
+        self, number: int, row: int, file: File, wanted: Collection[str] = ()
+    ) -> list[LayerSample]:
+        """Of the layers that cover a sample, the lowest first."""
+        found = []
+        for depth, layer in enumerate(self.layers):
+            page, place = divmod(row, PAGE_ROWS)
+            if layer.covers[number] and (packed := self._layer_page(depth, number, page)[place]):
+                found.append(layer.read(number, self.locate(number, row).key, packed, file, wanted))
+        return found
+
+    def read_base(self, number: int, row: int, file: File) -> Sample:
         try:
             return self._read(number, row, file)
         except UnavailableError:
@@ -145,7 +181,7 @@ class Catalog:
     def _is_as_indexed(self, sample: Sample, number: int, row: int) -> bool:
         """As far as an index without digests can tell."""
         has_key = make_key(sample["source"], span_of(sample)) == sample["__key__"]
-        label: str = self.index(number).column("label")[row]
+        label: str = Index.column(self.index(number), "label")[row]  # Not a layer's.
         return has_key and json.dumps(sample["label"]) == label
 
     def _read_page(self, number: int, page: int) -> Page:
@@ -153,6 +189,11 @@ class Catalog:
             return self.index(number).page(page)
         with self._opened_index(number, lazily=True) as index:
             return index.page(page)
+
+    def _read_layer_page(self, depth: int, number: int, page: int) -> list[bytes]:
+        cover = self.layers[depth].covers[number]
+        assert cover
+        return CoverIndex(*cover, self._store, lazily=True).page(page)
 
     @contextmanager
     def _opened_index(self, number: int, lazily: bool) -> Iterator[Index]:

@@ -3,7 +3,9 @@
 import copy
 import hashlib
 import json
+import logging
 import operator
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import compress
 from pathlib import Path
@@ -31,8 +33,10 @@ from wdsvid.shards.format.index import Index
 from wdsvid.shards.format.sample import Sample, make_key
 from wdsvid.shards.subset import Mask, Subset
 from wdsvid.storage.cache import DiskCache
-from wdsvid.storage.locations import Location, Locations, as_locations, parse_size
+from wdsvid.storage.locations import Location, Locations, as_locations, is_http, parse_size
 from wdsvid.storage.store import Store
+
+_log = logging.getLogger("wdsvid")
 
 
 class _DisplayedSample(Displayable, dict[str, Any]):
@@ -42,9 +46,16 @@ class _DisplayedSample(Displayable, dict[str, Any]):
 class Dataset(Displayable):
     """Packed samples, by position, key or source path.
 
-    `location` is a folder or URL that `pack` wrote, a shard in one, a brace pattern of either, or
-    a list of these. `where` keeps the samples that meet a condition, such as "frames >= 49". The
-    other arguments are for URLs; `storage_options` goes to fsspec.
+    Args:
+        location: A folder or URL that `pack` wrote, a shard in one, a brace pattern of either, or
+            a list of these.
+        where: Keeps the samples that meet a condition, such as "frames >= 49".
+        layers: Those to lay over the samples, by name, path or URL. A later one shadows an earlier.
+        storage_options: For fsspec.
+        timeout: Seconds that a request may go without progress.
+        retries: Of a request that meets a passing fault.
+        cache_dir: A local folder for what is read from URLs.
+        cache_size: The most that it holds.
     """
 
     def __init__(
@@ -52,6 +63,7 @@ class Dataset(Displayable):
         location: Locations,
         where: str | None = None,
         *,
+        layers: Locations = (),
         storage_options: Mapping[str, Any] | None = None,
         timeout: float = Store.timeout,
         retries: int = Store.retries,
@@ -69,9 +81,8 @@ class Dataset(Displayable):
         if cache_dir is not None:
             cache = DiskCache(Path(cache_dir).expanduser().absolute(), cache_bytes)
         store = Store(dict(storage_options or {}), timeout, retries, cache)
-        if any(
-            urlsplit(one).password for one in locations if one.startswith(("http://", "https://"))
-        ):
+        layers = [layers] if isinstance(layers, str | os.PathLike) else list(layers)
+        if any(urlsplit(one).password for one in map(str, [*locations, *layers]) if is_http(one)):
             raise UsageError(
                 "a URL has a password in it, which messages and logs would show. Give it as "
                 'storage_options={"headers": {"Authorization": ...}}.'
@@ -79,12 +90,22 @@ class Dataset(Displayable):
 
         self._name = ", ".join(locations[:3]) + ", ..." * (len(locations) > 3)
         self._positions: dict[str, list[int]] | None = None
-        self._subset = Subset(Catalog(locations, store))
+        self._subset = Subset(Catalog(locations, store, layers=layers))
+        self._note_uncovered()
         if condition:
             (self._subset,) = self._subset.divide(
                 lambda index, _: [condition.holds(index.column, index.count)], 1
             )
             condition.check_names()
+
+    def _note_uncovered(self) -> None:
+        for layer in self._subset.catalog.layers:
+            covered = sum(cover.nsamples for _, cover in filter(None, layer.covers))
+            if covered < len(self):
+                _log.warning(
+                    "wdsvid: the layer %s lacks %s of %s, which keep the base's values.",
+                    *(layer.name, len(self) - covered, counted(len(self), "sample")),
+                )
 
     def __len__(self) -> int:
         return len(self._subset)

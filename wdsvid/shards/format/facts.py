@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wdsvid.annotations.coverage import coverage_text
-from wdsvid.annotations.tracks import Presence
+from wdsvid.annotations.tracks import Presence, Tracks
 from wdsvid.errors import about
 from wdsvid.media.read.decode import Coding, coding_of
 from wdsvid.media.streams import all_rows
@@ -60,12 +60,10 @@ def facts_of(shard: str, key: str, members: dict[str, Bytes]) -> dict[str, Any]:
         digest = digest_of(tables, BlockReader(members["tracks.mp"], "tracks member"))
         input_id = input_of(members)[0]
         coding = coding_of(media.video) if media.has_rgb else Coding()
-    people = [Presence.of(track) for track in sample["tracks"].values()]
     return {
         "key": sample["__key__"],
         "source": sample["source"],
         "label": json.dumps(sample["label"]),
-        "presence": json.dumps([[*map(sorted, astuple(one))] for one in people]),
         "transcode": json.dumps(media.transcode),
         "frames": len(video),
         "width": video.width,
@@ -86,15 +84,20 @@ def facts_of(shard: str, key: str, members: dict[str, Bytes]) -> dict[str, Any]:
         "time_jitter": float(np.ptp(video.times - np.arange(len(video)) / video.fps)),
         "is_image": media.is_image,
         "row": 0,
-        "coverage": coverage_text(sample["tracks"]),
+        **people_facts(sample["tracks"]),
         "fields": json.dumps(sorted({*tables.directory["streams"], *sample["fields"]})),
         FIELD_KINDS: json.dumps(sample["fields"].kinds),
         "digest": digest,
-        "meta": _indexed_meta(sample["meta"]),
+        "meta": indexed_meta(sample["meta"]),
     }
 
 
-def _indexed_meta(meta: dict[str, Any]) -> dict[str, Any]:
+def people_facts(tracks: Tracks) -> dict[str, str]:
+    people = [[*map(sorted, astuple(Presence.of(track)))] for track in tracks.values()]
+    return {"presence": json.dumps(people), "coverage": coverage_text(tracks)}
+
+
+def indexed_meta(meta: dict[str, Any]) -> dict[str, Any]:
     """None stands for a value that is too large. One that is missing or NaN is left out."""
 
     def is_small(value: Any) -> bool:

@@ -192,9 +192,13 @@ class Index:
             values = [None] * self.count
             for row, value in unpack_value(packed):
                 if value is None:
-                    raise UsageError(
-                        f"meta.{name} holds lists, objects or texts of over {LONGEST_META_TEXT} "
-                        "characters, which an index does not keep. Choose by another column."
-                    )
+                    raise too_large(f"meta.{name}")
                 values[row] = value
         return values
+
+
+def too_large(column: str) -> UsageError:
+    return UsageError(
+        f"{column} holds lists, objects or texts of over {LONGEST_META_TEXT} characters, which an "
+        "index does not keep. Choose by another column."
+    )

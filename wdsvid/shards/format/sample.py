@@ -155,7 +155,8 @@ def read_sample(
         if digest is not None and digest != digest_of(tables, boxes):
             raise Error(NOT_AS_INDEXED)
         media = read_media(tables, members, name)
-        tracks = read_tracks(boxes, members["masks.mp"], media)
+        shape = len(media.video.frames), media.video.picture.upright_size
+        tracks = read_tracks(boxes, members["masks.mp"], name, *shape)
         stored = Fields(shard, key, FieldListing.of(tables), members["frames.mp"], media.video)
     return {
         "__key__": key,

@@ -78,6 +78,16 @@ def _whole(size: int, count: int) -> Strip:
     return Strip(0, size, size, False, size, zeros, zeros, zeros + size)
 
 
+@dataclass(frozen=True)
+class RecordedClip:
+    """The decoded clip that an array was computed from."""
+
+    frame_indices: list[Any]  # A list for each clip, if there were several.
+    transform: list[list[list[float]]]  # The first two rows, for all frames or for each.
+    size: list[int]  # Width and height.
+    shape: list[int]  # The height, width and frames of its bucket, or else its own.
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class StoredArray:
     """An array whose rows are its first axis. NumPy has no bfloat16, so that is held as uint16."""
@@ -95,6 +105,7 @@ class StoredArray:
     crcs: Rows  # and the checksum of each chunk of it.
     timeline: VideoStream  # The sample's frames.
     frame_rows: Rows | None = None  # Each frame's row, if re-timing has made its time mislead.
+    clip: RecordedClip | None = None
 
     def rows_of(self, frames: Numbers) -> Numbers:
         """The row of each of these frames of the sample. Only for an array with a time axis."""

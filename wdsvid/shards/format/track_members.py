@@ -11,7 +11,6 @@ from wdsvid.annotations.drafts import CheckedPart
 from wdsvid.annotations.masks import Mask
 from wdsvid.annotations.tracks import DETECTION_ROW, Part, Track, Tracks, consecutive_runs
 from wdsvid.errors import about
-from wdsvid.media.streams import Media
 from wdsvid.shards.format.blocks import BlockReader, BlockWriter, parsing, within
 from wdsvid.storage.forking import cached_property
 from wdsvid.storage.ranges import Bytes
@@ -49,9 +48,10 @@ def write_tracks(parts: Sequence[CheckedPart]) -> tuple[Bytes, Bytes]:
     return boxes.finish(directory), masks.finish({})
 
 
-def read_tracks(tracks: BlockReader, masks: Bytes, media: Media) -> Tracks:
-    frame_count, size = len(media.video.frames), media.video.picture.upright_size
-    members = _Members(tracks, masks, media.name, size)
+def read_tracks(
+    tracks: BlockReader, masks: Bytes, name: str, frame_count: int, size: tuple[int, int]
+) -> Tracks:
+    members = _Members(tracks, masks, name, size)
     people: dict[int | None, dict[str, Part]] = {}
     with parsing(members.boxes.what):
         for entry in members.boxes.directory["parts"]:

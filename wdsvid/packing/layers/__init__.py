@@ -1,0 +1,1 @@
+"""Writing layers, in steps that can each be stopped and done again."""

@@ -1,0 +1,1 @@
+"""Layers: their format, and reading a stack of them over a base dataset."""
