@@ -81,4 +81,6 @@ class Locks:
 
     def _busy(self) -> Error:
         folder = self._file and self._file.parent.parent
-        return Error(f"{folder}: another `wdsvid pack` is writing there. Wait for it, or stop it.")
+        return Error(
+            f"{folder}: another `wdsvid pack` or layer is writing there. Wait for it, or stop it."
+        )

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from wdsvid.errors import Error, UsageError, about
 from wdsvid.shards.format.blocks import within
-from wdsvid.shards.format.manifest import Shard, check_shard_name
+from wdsvid.shards.format.manifest import Shard
 from wdsvid.shards.format.requirements import ALWAYS_REQUIRED, check_requirements
 from wdsvid.storage.locations import Location, absolute, split
 
@@ -109,9 +109,13 @@ def _cover(entry: dict[str, Any]) -> Cover:
     )
 
 
+def is_layer_file(name: str) -> bool:
+    """A manifest decides what is deleted, so it can name nothing else."""
+    return bool(re.fullmatch(r"[\w .+=-]+-[0-9a-f]{12}\.(tar|wdsidx)", name))
+
+
 def _plain(name: str) -> str:
-    """A manifest decides what `remove` deletes, so it can name only a layer's own files."""
-    if not re.fullmatch(r"[^/]*-[0-9a-f]{12}\.(tar|wdsidx)", check_shard_name(name)):
+    if not is_layer_file(name):
         raise ValueError(f"it lists {name!r}, which is no file of a layer")
     return name
 

@@ -12,6 +12,7 @@ from wdsvid.annotations.by_frame import by_frame
 from wdsvid.annotations.drafts import ReadyMasks
 from wdsvid.annotations.masks import encode_mask
 from wdsvid.errors import Error, UsageError
+from wdsvid.shards.format.sample import Span
 from wdsvid.sources.frame_folders import FrameFolder
 from wdsvid.sources.inventory import Inventory
 from wdsvid.sources.names import cleaned
@@ -27,7 +28,7 @@ from wdsvid.sources.parsing.values import (
     pop_key,
     wrong,
 )
-from wdsvid.sources.record import Found, Options, Record, Refusal
+from wdsvid.sources.record import Details, Found, Options, Record, Refusal
 from wdsvid.storage.locations import is_url
 from wdsvid.storage.paths import path_of
 
@@ -70,10 +71,7 @@ def _record(fields: dict[str, Any], root: Path, options: Options) -> Record:
         as_text(os.fspath(written) if isinstance(written, os.PathLike) else written, "source")
     )
     name = name.removeprefix(f"{root}/") if options.root else name
-    start, end, first, stop = (
-        fields.pop(key, None) for key in ("start", "end", "start_frame", "end_frame")
-    )
-    span = as_span(first, stop, in_frames=True) or as_span(start, end)
+    span = span_in(fields)
 
     def file(value: Any, what: str) -> MediaFile | MediaBytes:
         if isinstance(value, bytes | bytearray | memoryview):
@@ -86,6 +84,20 @@ def _record(fields: dict[str, Any], root: Path, options: Options) -> Record:
     origin: Origin = file(video, "video")
     if isinstance(origin, MediaFile) and os.path.isdir(origin.location):  # noqa: PTH112
         origin = FrameFolder(origin.location, options.image_tmpl)
+    details = details_in(fields, root, name)
+    details.fields = merged(details.fields, columns)
+    return Record(name, origin, details, span, None if audio is None else file(audio, "audio"))
+
+
+def span_in(fields: dict[str, Any]) -> Span | None:
+    """It takes out the keys that it reads, as `details_in` does."""
+    start, end, first, stop = (
+        fields.pop(key, None) for key in ("start", "end", "start_frame", "end_frame")
+    )
+    return as_span(first, stop, in_frames=True) or as_span(start, end)
+
+
+def details_in(fields: dict[str, Any], root: Path, name: str) -> Details:
     tracks = [_Track(track) for track in fields.pop("tracks", None) or ()]
     named = fields_of(pop_key(fields, "fields"), root)
     for key, value in fields.items():
@@ -93,10 +105,10 @@ def _record(fields: dict[str, Any], root: Path, options: Options) -> Record:
             _check_small(key, value)
     plain = {**as_plain(fields), "tracks": [one.fields for one in tracks]}
     details = details_of(plain, root, name)
-    details.fields = merged(named, columns)
+    details.fields = named
     for draft, track in zip(details.drafts, tracks, strict=True):
         draft.masks, draft.array_lengths = track.masks or draft.masks, tuple(track.lengths)
-    return Record(name, origin, details, span, None if audio is None else file(audio, "audio"))
+    return details
 
 
 def _check_small(key: str, value: Any) -> None:

@@ -41,6 +41,7 @@ _NUMBER_LIST = re.compile(r"\[?\s*+-?\d++(?:[\s,;|]++-?\d++)*+\s*+\]?|\[\s*+\]")
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")
 _TEXT_LIST = re.compile(rf"\[\s*+(?:(?:{_QUOTED.pattern})[\s,]*+)++\]")
 _WHOLE_WITH_COMMA = re.compile(r"-?\d++,0++")
+_WITH_COMMA = re.compile(r"[+-]?\d++,\d++(?:[eE][+-]?\d++)?")
 
 Roles = Mapping[str, int]
 FieldColumns = tuple[tuple[FieldOption, int], ...]
@@ -51,17 +52,17 @@ def check_columns(columns: Mapping[str, str]) -> None:
         check_choice("a column's role", role, ROLES)
 
 
-def _plain(name: str) -> str:
+def plain(name: str) -> str:
     return re.sub(r"[\s_#-]", "", name.lower())
 
 
 def is_header(chosen: Mapping[str, str], cells: Header) -> bool:
-    names = [_plain(chosen["path"])] if "path" in chosen else ROLES["path"].split()
-    return any(_plain(cell) in names for cell in cells) and not any(map(is_video_name, cells))
+    names = [plain(chosen["path"])] if "path" in chosen else ROLES["path"].split()
+    return any(plain(cell) in names for cell in cells) and not any(map(is_video_name, cells))
 
 
 def image_columns(header: Header) -> list[int]:
-    return [i for i, name in enumerate(header) if _plain(name) in _IMAGES.split()]
+    return [i for i, name in enumerate(header) if plain(name) in _IMAGES.split()]
 
 
 def field_columns(header: Header, options: Sequence[FieldOption]) -> FieldColumns:
@@ -76,8 +77,8 @@ def roles_of(
     header: Header, chosen: Mapping[str, str], is_first: bool, fields: FieldColumns
 ) -> Roles:
     """What is wrong with the first row's columns is a mistake in the options."""
-    positions = {_plain(name): i for i, name in reversed(list(enumerate(header)))}
-    named = {role: _plain(name) for role, name in chosen.items() if name}
+    positions = {plain(name): i for i, name in reversed(list(enumerate(header)))}
+    named = {role: plain(name) for role, name in chosen.items() if name}
     if is_first and (lacking := [role for role, name in named.items() if name not in positions]):
         raise UsageError(
             f"it has no column {chosen[lacking[0]]!r} for the {lacking[0]}. Choose among "
@@ -116,7 +117,7 @@ def unpaired(header: Header, roles: Roles) -> str | None:
             remedy = f"--column {start}=NAME names one."
             return f"{header[roles[end]]} has no start, so spans begin at 0. {remedy}"
         starts = ROLES[start].split()
-        if name := next((name for name in header if _plain(name) in starts), None):
+        if name := next((name for name in header if plain(name) in starts), None):
             return f"{name} has no end, so videos were not cut. --column {end}=NAME names one."
     return None
 
@@ -199,6 +200,9 @@ def details_of(schema: Schema, cells: Sequence[Any], _: TextReader) -> Details:
         used.add(roles["tracks"])
     meta = details.meta
     meta |= {name or f"column {i}": cells[i] for i, name in enumerate(header) if i not in used}
+    if has_decimal_commas:
+        numbers = (name for name, one in meta.items() if _WITH_COMMA.fullmatch(str(one)))
+        meta |= {name: meta[name].replace(",", ".") for name in numbers}
     if "caption" in roles:
         caption, name = cells[roles["caption"]], header[roles["caption"]]
         if isinstance(caption, int | float):

@@ -1,0 +1,200 @@
+"""`add_layer`: new captions, labels, scores, tracks and arrays, from a table or from records."""
+
+import hashlib
+import logging
+import pickle
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import IO, Any, Literal
+from unicodedata import normalize
+
+import numpy as np
+
+from wdsvid.errors import Error, UsageError, about, check_choice, counted, one_line
+from wdsvid.packing.layers.changes import changes_of, follows_frames
+from wdsvid.packing.layers.folder import LayerFolder
+from wdsvid.packing.layers.runs import Made, Run, write_run
+from wdsvid.packing.layers.writing import REPLACE, LayerJob, LayerSummary
+from wdsvid.redaction import redacted
+from wdsvid.shards.dataset import Dataset, subset_of
+from wdsvid.shards.format.index import Index
+from wdsvid.shards.format.sample import make_key
+from wdsvid.shards.layers.manifest import Cover
+from wdsvid.shards.layers.members import write_changes
+from wdsvid.shards.subset import Subset
+from wdsvid.sources.layer_rows import Naming, namings
+from wdsvid.sources.names import cleaned
+from wdsvid.sources.parsing.text import check_encoding
+from wdsvid.storage.locations import Location, Locations
+from wdsvid.storage.ranges import chunks
+
+_log = logging.getLogger("wdsvid")
+
+
+def add_layer(
+    dataset: Dataset | Locations,
+    name: Location,
+    records: Location | Iterable[Mapping[str, Any]],
+    *,
+    on: Literal["source", "key"] = "source",
+    encoding: str | None = None,
+    overwrite: bool = False,
+    quiet: bool = False,
+) -> LayerSummary:
+    """Add values to a packed dataset's samples, as a layer. The same call adds only what is missing.
+
+    `caption`, `label` and `tracks` replace the base's, arrays become fields, and other values join
+    `meta`. The summary that is returned lists the rows that matched no sample, as `unmatched`.
+
+    Args:
+        dataset: A `Dataset`, or anything that one is made from.
+        name: The layer's. A path or URL keeps it outside the dataset's folder.
+        records: A CSV, TSV, JSON, JSON Lines or Parquet file, or an iterable of dicts.
+        on: The column by which a record names its samples.
+        encoding: That of a text file, if it is not found by itself.
+        overwrite: Replace a layer of this name, once the new one is whole.
+        quiet: Print no progress and no summary.
+    """
+    check_choice("on", on, ("source", "key"))
+    check_encoding(encoding)
+    subset = subset_of(dataset if isinstance(dataset, Dataset) else Dataset(dataset))
+    folder = LayerFolder.of(name, subset.catalog)
+    with tempfile.TemporaryFile() as spool:
+        adder = _Adder(folder, subset, on, spool)
+        unmatched = adder.match(namings(records, on, encoding))
+        job = LayerJob(folder, subset.catalog, {"maker": "add_layer"}, overwrite, quiet)
+        summary = job.run(adder)
+    summary.unmatched = unmatched
+    return report(summary, quiet)
+
+
+def report(summary: LayerSummary, quiet: bool) -> LayerSummary:
+    if not quiet:
+        print(summary)
+    for remark in summary.remarks() if quiet else ():
+        _log.warning("wdsvid: %s: %s", summary.location, one_line(remark))
+    return summary
+
+
+class _Adder:
+    """Records wait in a private temporary file, as they may hold large arrays."""
+
+    def __init__(self, folder: LayerFolder, subset: Subset, on: str, spool: IO[bytes]) -> None:
+        self._folder, self._subset, self._on, self._spool = folder, subset, on, spool
+        self._matched: list[dict[int, tuple[int, str]]] = []  # Each shard's rows: offset, digest.
+
+    def match(self, given: Iterable[Naming]) -> list[str]:
+        """Check every record before anything is written. Return those that name no sample."""
+        offsets: dict[tuple[str, str], list[int]] = {}  # By name, and by the key of any span.
+        for naming in given:
+            name = self._usual(naming.name)
+            part = make_key(name, naming.span) if naming.span and self._on == "source" else ""
+            offsets.setdefault((name, part), []).append(self._spool.tell())
+            pickle.dump(naming, self._spool, pickle.HIGHEST_PROTOCOL)
+        used, example = set[int](), ""
+        for index, mask in self._subset.masked_indexes():
+            self._matched.append({})
+            names, keys, wholes = index.column(self._on), index.column("key"), _wholes(index)
+            for row in np.flatnonzero(mask).tolist():
+                name, example = self._usual(names[row]), example or names[row]
+                whole, place, count = wholes[row]
+                if found := offsets.get((name, whole)) or offsets.get((name, "")):
+                    used.update(found)
+                    # A table with as many rows for a video as it has gives each its own.
+                    found = (
+                        [found[place]] if self._on == "source" and len(found) == count else found
+                    )
+                    self._matched[-1][row] = found[0], self._digest(index, row, keys[row], found)
+        left = sorted({one for its in offsets.values() for one in its} - used)
+        unmatched = [redacted(f"{one.place} ({one.name})") for one in map(self._load, left)]
+        if not used:
+            first = f" The first is {unmatched[0]}." if unmatched else ""
+            raise Error(
+                f"none of {counted(len(left), 'record')} names a sample by its {self._on}.{first} "
+                f"Write names as the dataset has them, such as {example!r}."
+            )
+        return unmatched
+
+    def _usual(self, name: str) -> str:
+        """File systems and keyboards compose accents differently."""
+        return normalize("NFC", redacted(cleaned(name))) if name.strip() else ""
+
+    def _load(self, offset: int) -> Naming:
+        self._spool.seek(offset)
+        naming: Naming = pickle.load(self._spool)
+        return naming
+
+    def _digest(self, index: Index, row: int, key: str, offsets: list[int]) -> str:
+        digests = {}
+        for naming in map(self._load, offsets):
+            made, digest = self._made(index, row, naming, ""), hashlib.sha256()
+            for data in write_changes(key, made.source, made.changes).values():
+                for chunk in chunks(data):
+                    digest.update(chunk)
+            digests[digest.hexdigest()[:16]] = naming.place
+            if len(digests) > 1:
+                raise Error(
+                    f"{' and '.join(digests.values())} give {naming.name} different values. Keep "
+                    "one, or name single samples by their keys."
+                )
+        return next(iter(digests))
+
+    def _made(self, index: Index, row: int, naming: Naming, digest: str) -> Made:
+        key, source = index.column("key")[row], index.column("source")[row]
+        frames, width, height = (
+            int(index.column(one)[row]) for one in ("frames", "width", "height")
+        )
+        with about(naming.place):
+            if self._on == "source" and follows_frames(naming.said):
+                _check_is_as_given(index, row)
+            changes = changes_of(naming.said, frames, (width, height))
+        return Made(row, key, source, changes, frames, (width, height), {"digest": digest})
+
+    def runs(self, covers: Sequence[Cover | None], rows_of: Callable[[int], Any]) -> list[Run]:
+        runs = []
+        for number, matched in enumerate(self._matched):
+            kept, shard = rows_of(number), self._subset.catalog.shards[number]
+            for row, one in kept.items():
+                if row in matched and matched[row][1] != one.facts.get("digest"):
+                    raise UsageError(
+                        f"{self._folder.location}: a layer already exists there, with other values "
+                        f"than {self._load(matched[row][0]).place}. {REPLACE}"
+                    )
+            if rows := [row for row in matched if row not in kept]:
+                runs.append(Run(number, shard, rows, [matched[row][1] for row in rows]))
+        return runs
+
+    def make(self, runs: list[Run], scratch: Path, advance: Callable[[int], None]) -> None:
+        for run in runs:
+            write_run(self._folder, scratch, run, self._samples(run))
+            advance(len(run.rows))
+
+    def _samples(self, run: Run) -> Iterator[Made]:
+        index = self._subset.catalog.index(run.number)
+        for row in run.rows:
+            offset, digest = self._matched[run.number][row]
+            yield self._made(index, row, self._load(offset), digest)
+
+
+def _wholes(index: Index) -> list[tuple[str, int, int]]:
+    """For each sample: the key of its video and span, its place among their rows, and how many."""
+    places = index.column("row").tolist() if index.has("row") else [0] * index.count
+    keys, counts = index.column("key"), {row - one: one + 1 for row, one in enumerate(places)}
+    return [(keys[row - one], one, counts[row - one]) for row, one in enumerate(places)]
+
+
+def _check_is_as_given(index: Index, row: int) -> None:
+    """Frames and pixels of the source file are no longer those of such a sample."""
+    is_span = _wholes_key(index, row) != make_key(index.column("source")[row])
+    if is_span or index.column("transcode")[row] != "null":
+        raise Error(
+            "the sample was cut or re-encoded, so what is given for its source file's frames may "
+            'not fit. Give it in the sample\'s own frames and pixels, with on="key".'
+        )
+
+
+def _wholes_key(index: Index, row: int) -> str:
+    return str(
+        index.column("key")[row - (int(index.column("row")[row]) if index.has("row") else 0)]
+    )
