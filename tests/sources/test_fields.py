@@ -220,6 +220,15 @@ def test_an_ending_takes_the_members_of_a_tar():
     assert "b.mp4: field depth: it is missing" in packed.refused[0]
 
 
+def test_the_tars_of_fields_are_not_called_unused():
+    write({"in/a.mp4": None, "in/a.npy": npy(A)})
+    for _ in range(2):
+        summary = wdsvid.pack("in", "in/shards", fields={"x": ".npy"}, append=True, workers=1)
+    packed = Pack("in/shards")
+    assert (summary.already_packed, packed.field("x")) == (1, {"a.mp4": A})
+    assert "Not used" not in f"{summary} {packed.said}"
+
+
 def test_a_folder_of_deep_pngs_keeps_every_value():
     depths = np.random.default_rng(0).integers(0, 1 << 16, (4, 9, 15), np.uint16)
     write({"in/a.mp4": None})

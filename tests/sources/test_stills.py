@@ -31,6 +31,8 @@ def test_captioned_photos_and_videos_pack_with_no_options():
     write({"in/y/d.jpeg": photo(4), "in/y/captions.json": json.dumps({"d.jpeg": ["D"]})})
     result = invoke("pack", "in", "-o", "out", "--strict", "--workers", 1)
     assert (result.exit_code, "Not used" in result.stdout) == (0, False)
+    assert "Packed 5 samples" in result.stdout
+    assert "4 samples came from a still image" in result.stdout
     assert contents(Pack("in")) == {
         "v.mp4": ("V", [0, 1, 2, 3]),
         "a.jpg": ("A", [1]),

@@ -1,5 +1,6 @@
 """From the fields that come with an input to those of its sample: checked, cut and scaled alike."""
 
+import dataclasses
 import hashlib
 import zlib
 from collections.abc import Iterator, Mapping
@@ -110,7 +111,9 @@ def _is_timed(field: FieldInput) -> bool:
 
 
 def _settings(field: FieldInput) -> list[str]:
-    return [f"{name} {value}" for name, value in sorted(vars(field).items()) if name != "origin"]
+    """Without defaults, so that a setting of a later version changes no digest."""
+    given = ((one, getattr(field, one.name)) for one in dataclasses.fields(field)[1:])
+    return [f"{one.name} {value}" for one, value in given if value != one.default]
 
 
 def _content(field: FieldInput) -> object:

@@ -61,6 +61,7 @@ class Summary:
     already_packed: int
     refused: list[Refusal]
     unannotated: int
+    stills: int
     shards: int
     size_bytes: int
     notes: list[str]
@@ -68,13 +69,18 @@ class Summary:
 
     def __str__(self) -> str:
         size = f"{counted(self.shards, 'shard')} ({decimal(self.size_bytes)})"
-        lines = [f"Packed {counted(self.packed, 'video')} into {size} in {self.out}", *self.notes]
+        noun = _noun(self.stills)
+        lines = [f"Packed {counted(self.packed, noun)} into {size} in {self.out}", *self.notes]
         if self.already_packed:
-            lines.append(f"{counted(self.already_packed, 'video')} had been packed before.")
+            lines.append(f"{counted(self.already_packed, noun)} had been packed before.")
         if self.refused:
             where = f"; see {self.report}" if self.report else ""
             lines.append(f"Refused {counted(len(self.refused), 'input')} of {self.found}{where}")
         return "\n  ".join(map(one_line, lines))
+
+
+def _noun(stills: int) -> str:
+    return "sample" if stills else "video"
 
 
 def summarise(
@@ -92,7 +98,7 @@ def summarise(
     found = outline.records + len(outline.refusals) + earlier if outline else packed + len(refused)
     shards = [one.shard for one in receipts if one.shard]
     notes = [
-        f"{counted(tally[name], 'video')} "
+        f"{counted(tally[name], _noun(tally['still']))} "
         + text.format(
             before=decimal(tally[f"{name} before"]), after=decimal(tally[f"{name} after"])
         )
@@ -110,6 +116,7 @@ def summarise(
         already_packed=earlier,
         refused=refused,
         unannotated=tally["unannotated"],
+        stills=tally["still"],
         shards=len(shards),
         size_bytes=sum(tar.size for shard in shards for tar in shard.tars.values()),
         notes=[*map(redacted, notes)],

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from wdsvid.errors import Error, UsageError
+from wdsvid.shards.format.field_lookup import FIELDS_FOLDER
 from wdsvid.sources.field_options import FieldOption
 from wdsvid.sources.names import NUMBERED_IMAGE, TAR_SUFFIXES, VIDEO_SUFFIXES, is_image_name
 from wdsvid.sources.tally import Tally
@@ -127,6 +128,7 @@ class Inventory:
     def unclaimed(self) -> tuple[Tally, Tally]:
         """By kind; and PNGs by folder, as only a worker learns which of those are masks."""
         kinds, pngs = Tally(), Tally()
+        outputs = self.output, f"{self.output}/{FIELDS_FOLDER}"
         singly = {one.rpartition("/")[0] for one in self.claimed if is_image_name(one)}
         for path, folder in dict(one for top in self.tops for one in self.walk(top)).items():
             left = Tally({} if str(path) in self.claimed else folder.images)
@@ -135,7 +137,7 @@ class Inventory:
                 left, names = Tally(), self.names_in(path)
             for name in names:
                 location = f"{path}/{name}"
-                if str(path) == self.output and _OUTPUT.fullmatch(name):
+                if str(path) in outputs and _OUTPUT.fullmatch(name):
                     continue
                 if not (name[0] == "." or location in self.claimed or location in self.reserved):
                     left.add(posixpath.splitext(name)[1].lower(), name)

@@ -12,6 +12,7 @@ from wdsvid.annotations.tracks import Tracks
 from wdsvid.errors import Error, about
 from wdsvid.media.ingest.files import ingest, ingest_sound
 from wdsvid.redaction import redacted
+from wdsvid.shards.format.field_lookup import fields_location
 from wdsvid.shards.format.index import index_location
 from wdsvid.shards.format.manifest import CARD_NAME, MANIFEST_NAME
 from wdsvid.shards.format.sample import Sample, sample_name
@@ -66,7 +67,8 @@ def find(source: Source) -> Found:
 
     def records() -> Iterator[Record]:
         for tar in _tars_in(source):
-            source.inventory.reserved.update([str(tar), index_location(str(tar))])
+            for one in str(tar), fields_location(str(tar)):
+                source.inventory.reserved.update([one, index_location(one)])
             name = tar.name
             try:
                 with about(tar), reading(tar):
