@@ -213,12 +213,19 @@ def test_each_stage_is_drawn_as_it_left_the_sample_and_mismatches_are_flagged(pe
 def test_fields_are_drawn_beside_the_clip_that_they_belong_to(tmp_path, decoded):
     record = write_scene(tmp_path, 0, 1)
     record["fields"]["control"] = {"video": write_numbered(tmp_path / "c.mp4", 12, (160, 120))}
+    Image.new("RGB", (30, 20), "red").save(tmp_path / "photo.png")
+    record["fields"]["photo"] = {"image": tmp_path / "photo.png"}
     sample = packed([record], tmp_path / "shards", workers=1)[0]
-    steps = [stages.Load("depth", "control", "camera"), stages.RandomFlip(1), stages.Decode()]
+    steps = [
+        stages.Load("depth", "control", "camera", "photo"),
+        stages.RandomFlip(1),
+        stages.Decode(),
+    ]
     shown = wdsvid.show(run(sample | {"video": sample["video"][[7]]}, steps[: 2 + decoded]))
     panels = shown._scenes[0].panels
     assert numbers([np.asarray(panels["control"][0])[:, ::-1]]) == [7]
     assert extent(np.asarray(panels["depth"][0]) > 127).tolist() == [40, 42, 84, 94]
+    assert {"depth", "photo"} <= panels.keys()
     assert "depth" in shown._repr_html_()
     assert invoke("preview", tmp_path / "shards", "-o", tmp_path / "page.html").exit_code == 0
     assert "camera &lt;array field: (12, 2, 3) float32" in (tmp_path / "page.html").read_text()

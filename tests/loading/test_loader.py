@@ -204,5 +204,16 @@ def test_stages_after_to_device_run_on_what_collate_fn_made(numbered):
     assert batch["video"].equal(
         next(iter(wdsvid.Loader(numbered, pipeline, 2)))["video"].flatten(0, 1)
     )
+    later = [*pipeline[:3], stages.DropCaption(1), stages.Normalize(keys="pixels")]
+
+    def renamed(samples):
+        return {"pixels": collate(samples)["video"], "caption": ["a", "b"]}
+
+    other = next(iter(wdsvid.Loader(numbered, later, 2, collate_fn=renamed)))
+    assert other["pixels"].equal(batch["video"])
+    assert other["caption"] == ["", ""]
+    with pytest.raises(wdsvid.UsageError, match="'video' has no row for each sample"):
+        flipping = [*pipeline, stages.RandomFlip(1)]
+        next(iter(wdsvid.Loader(numbered, flipping, 2, collate_fn=collate)))
     with pytest.raises(wdsvid.UsageError, match="collate_fn must return a dict"):
         next(iter(wdsvid.Loader(numbered, pipeline, 2, collate_fn=packed_end_to_end)))

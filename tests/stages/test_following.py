@@ -99,10 +99,28 @@ def test_an_attached_tensor_moves_like_its_model(sample):
 def test_a_batch_out_of_its_loader_moves_or_says_why_not(numbered):
     pipeline = [stages.SampleClip(3), stages.AddRgbDiff(1), stages.Decode()]
     batch = next(iter(wdsvid.Loader(numbered, pipeline, 2)))
-    with pytest.raises(wdsvid.UsageError, match=r"'rgbdiff' seems to belong.* in the pipeline"):
-        stages.RandomFlip(1)(batch)
-    del batch["rgbdiff"]
-    assert stages.RandomFlip(1)(batch)["video"].equal(batch["video"].flip(-1))
+    flipped = stages.RandomFlip(1)(batch)
+    assert all(flipped[key].equal(batch[key].flip(-1)) for key in ("video", "rgbdiff"))
+    with pytest.raises(wdsvid.UsageError, match=r"'depth' seems to belong.* in the pipeline"):
+        stages.RandomFlip(1)(batch | {"depth": batch["video"][:, :, :1]})
+
+
+def test_a_field_that_a_function_renames_is_not_left_behind(numbered):
+    def renamed(sample):
+        return {"video": sample["video"], "motion": sample["rgbdiff"]}
+
+    pipeline = [stages.AddRgbDiff(1), stages.Decode(), renamed, stages.RandomFlip(1)]
+    with pytest.raises(wdsvid.UsageError, match=r"'motion' seems to belong.*with Select"):
+        next(iter(wdsvid.Loader(numbered, pipeline)))
+
+
+def test_a_view_of_other_frames_never_follows_whatever_is_drawn(sample):
+    more = {"first": sample["video"][[0]], "whole": sample["video"].detached()}
+    pipeline = [stages.SampleClip(1), stages.RandomCrop(32, 32), stages.Decode()]
+    results = [run(sample | more, pipeline, seed) for seed in range(30)]
+    assert any(one["frame_indices"].tolist() == [0] for one in results)
+    shapes = {(one["first"].shape, one["whole"].shape) for one in results}
+    assert shapes == {((1, 3, 48, 80), (8, 3, 48, 80))}
 
 
 @pytest.mark.parametrize("middle", [[], [stages.ToDevice("cpu")]])

@@ -1,7 +1,9 @@
 """Fields that were packed beside a video, as a pipeline gets them."""
 
 import shutil
+from fractions import Fraction
 
+import av
 import numpy as np
 import pytest
 import torch
@@ -153,3 +155,63 @@ def test_photos_and_videos_train_in_buckets_together(tmp_path):
     }
     only_stills = wdsvid.Loader(tmp_path / "shards", pipeline, buckets=buckets[:1])
     assert (len(only_stills), only_stills.left_out) == (2, 4)
+
+
+def test_without_decode_a_users_function_gets_tensors_and_can_move_them(dataset):
+    def turned_round(sample):
+        reverse = stages.functional.select_frames(sample, slice(None, None, -1))
+        return stages.functional.flip(reverse)
+
+    first = [stages.Load("camera", "control"), stages.SampleClip(3)]
+    (batch,) = wdsvid.Loader(dataset, [*first, turned_round, stages.DropCaption(1)])
+    painted = numbers(channels_last(batch["control"][0].flip(-1)))
+    assert painted == sorted(painted, reverse=True)
+    assert batch["camera"][0].tolist() == CAMERA[painted].tolist()
+
+
+def write_grey(path, level, pix_fmt):
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("ffv1", 25)
+        stream.width, stream.height, stream.pix_fmt = 80, 48, pix_fmt
+        pixels = np.full((48, 80), level, np.uint8 if pix_fmt == "gray" else np.uint16)
+        container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, pix_fmt)))
+        container.mux(stream.encode(None))
+    return path
+
+
+def test_white_is_one_at_any_bit_depth(tmp_path):
+    whites = {"gray": 255, "gray10le": 1023, "gray16le": 65535}
+    records = [
+        {
+            "video": scenes.write_numbered(tmp_path / f"{name}.mp4", 1),
+            "fields": {"depth": {"video": write_grey(tmp_path / f"{name}.mkv", level, name)}},
+        }
+        for name, level in whites.items()
+    ]
+    dataset, pipeline = packed(records, tmp_path / "out", workers=1), [stages.Load("depth")]
+    (batch,) = wdsvid.Loader(dataset, pipeline, 3, shuffle=False)
+    assert [one.numpy().max() for one in batch["depth"]] == [*whites.values()]
+    (batch,) = wdsvid.Loader(dataset, [*pipeline, stages.Normalize(keys="depth")], 3)
+    assert batch["depth"].unique().tolist() == [1]
+
+
+@pytest.mark.parametrize(
+    ("rate", "time_base", "times"),
+    [
+        (29.97, Fraction(1, 30000), np.arange(40) * 1001),
+        (23.976, Fraction(1, 24000), np.arange(40) * 1001),
+        (30, Fraction(1, 16000), np.rint(np.arange(40) * 1000 / 30).astype(int) * 16),
+    ],
+)
+def test_rows_at_the_frame_rate_are_each_their_frames_own(tmp_path, rate, time_base, times):
+    with av.open(str(tmp_path / "a.mp4"), "w") as container:
+        stream = container.add_stream("libx264", round(rate), time_base=time_base)
+        stream.width, stream.height = 32, 32
+        for time in times.tolist():
+            frame = av.VideoFrame.from_ndarray(np.zeros((32, 32, 3), np.uint8), "rgb24")
+            frame.pts, frame.time_base = time, time_base
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode(None))
+    record = {"video": tmp_path / "a.mp4", "fields": {"n": {"array": np.arange(40), "rate": rate}}}
+    (batch,) = wdsvid.Loader(packed([record], tmp_path / "out", workers=1), [stages.Load("n")])
+    assert batch["n"].tolist() == [[*range(40)]]

@@ -117,3 +117,16 @@ def test_colour_transforms_leave_depth_alone_and_follow_the_seed(scenes):  # noq
 def test_a_transform_that_no_matrix_describes_is_refused_by_name(scenes):  # noqa: F811
     with pytest.raises(wdsvid.UsageError, match=r"'transform' cannot follow.*not affine"):
         run(scenes["plain"][0], [*DECODED, stages.Apply(v2.RandomPerspective(0.9, 1))])
+
+
+def test_a_sequence_of_v2_is_v2_and_what_would_misalign_is_refused(scenes):  # noqa: F811
+    before = run(scenes["plain"][0], DECODED)
+    assert_aligned(stages.Apply(torch.nn.Sequential(v2.RandomVerticalFlip(1)))(before), 2, False)
+    v1 = pytest.importorskip("torchvision.transforms")
+    for transform, words in [
+        (v1.Compose([v1.RandomHorizontalFlip(1)]), "cannot follow"),
+        (v2.RandAugment(), "does not take video, .* together"),
+        (v2.ConvertBoundingBoxFormat("XYWH"), "changes their format"),
+    ]:
+        with pytest.raises(wdsvid.UsageError, match=words):
+            stages.Apply(transform)(before)

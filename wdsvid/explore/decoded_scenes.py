@@ -44,7 +44,9 @@ def _joined(audio: Any) -> Any:
     return torch.cat([_joined(one) for one in audio], -1) if isinstance(audio, list) else audio
 
 
-def _images(values: NDArray[Any], name: str, frames: int = 0) -> NDArray[Any] | None:
+def _images(
+    values: NDArray[Any], name: str, frames: int = 0, is_beside: bool = False
+) -> NDArray[Any] | None:
     """As (N, C, H, W), from any layout that the stages give. None if they are not pictures."""
     channels = 2 if name == "flow" else 3
     if (
@@ -53,6 +55,8 @@ def _images(values: NDArray[Any], name: str, frames: int = 0) -> NDArray[Any] | 
         and not len(values) % channels
     ):
         return values.reshape(-1, channels, *values.shape[1:])
+    if values.ndim == 3 and values.dtype == np.uint8 and min(sorted(values.shape)[1:]) > 4:
+        return _images(values[None], name) if is_beside else None
     if values.ndim < 4:
         return None
     is_first = name in ("rgb", "rgbdiff") or (values.shape[1] == frames != 3)
@@ -162,7 +166,7 @@ def panels_of(
         elif (
             name != clip
             and name not in _MASK_NAMES
-            and (images := _images(values, name)) is not None
+            and (images := _images(values, name, is_beside=True)) is not None
         ):
             images = images[images.reshape(len(images), -1).any(axis=1)]  # Not the padding.
             if len(images):
@@ -178,6 +182,7 @@ def panels_of(
 
 def _grey_pictures(values: NDArray[Any]) -> list[Image.Image]:
     """Pictures of one channel, of four or of 16 bits, such as depth, over their own range."""
+    values = np.moveaxis(values, -1, -3) if values.ndim > 2 and values.shape[-1] <= 4 else values
     is_picture = values.ndim >= 3 and values.dtype.kind == "u" and min(values.shape[-2:]) > 4
     if not is_picture or values.shape[-3] not in ((1, 3, 4) if values.itemsize > 1 else (1, 4)):
         return []

@@ -30,8 +30,9 @@ class Masks(Pictures):
         if not (is_scaled or geometry.warps or self.size(frames) != size):
             return super().moved_frames(frames, geometry, size)
         if ((bits(frames) == 0) | (bits(frames) == 1)).all():
-            levels = super().moved_frames(frames.to(torch.uint8) * 254, geometry, size)
-            return (levels > 127).to(frames.dtype)
+            top = 254 if geometry.warps else 1  # A warp rounds more than once.
+            levels = super().moved_frames(frames.to(torch.uint8) * top, geometry, size)
+            return (levels > top // 2).to(frames.dtype)
         # A blend of two ids would be a third.
         kind = replace(self, is_nearest=not frames.is_floating_point())
         return Pictures.moved_frames(kind, frames, geometry, size)

@@ -22,6 +22,7 @@ class Pictures(ByFrame):
     is_nearest: bool = False
     padding: int = 0
     is_joined: bool = False  # `StackFrames` has merged its frames with other dimensions.
+    bit_depth: int = 16  # If it is held as uint16.
 
     is_spatial = True
 
@@ -41,6 +42,8 @@ class Pictures(ByFrame):
     def check(self, values: Any, frames: Frames, geometry: Geometry) -> None:
         if values.ndim < 2:
             raise UsageError(f"it is {tuple(values.shape)}, which is no picture.")
+        if self.channel_axis == -1 and values.shape[-1] > 4:
+            raise UsageError(f"it is {tuple(values.shape)}; keep the layout that Decode gives.")
         if self.padding and values.dtype != torch.uint8:
             raise UsageError("geometry stages must come before Normalize changes it.")
         if not self.is_joined:

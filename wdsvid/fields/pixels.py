@@ -64,6 +64,16 @@ class OnePicture(Pictures):
 
 
 @dataclass(frozen=True)
+class Unmoved(OnePicture):
+    """A picture of something else."""
+
+    is_spatial = False
+
+    def moved(self, values: Any, geometry: Geometry, size: Size) -> Any:
+        return values
+
+
+@dataclass(frozen=True)
 class Footage(Field):
     kind: type[Pictures]
 
@@ -93,11 +103,14 @@ class StoredPixels(Field):
         sheet = plan.sheet((len(frames), *canvas.frame_shape), stored.dtype)
         sheet.draw(stream, canvas)
         axis, is_nearest = -1 if plan.channels_last else -3, stored.interpolation == "nearest"
-        kind = (OnePicture if stored.is_image else Pictures)(axis, is_nearest)
+        kind_of = OnePicture if stored.aligned else Unmoved
+        kind = (kind_of if stored.is_image else Pictures)(
+            axis, is_nearest, bit_depth=stored.bit_depth
+        )
 
         def read() -> tuple[Any, Kind]:
             pixels = np.moveaxis(sheet.pixels[0] if stored.is_image else sheet.pixels, -3, axis)
-            return pixels, kind if stored.aligned else Kind()
+            return pixels, kind
 
         return read
 

@@ -69,9 +69,9 @@ def frames_of(video: Video) -> Frames:
 
 def follows(value: Any, video: Video) -> bool:
     """Whether it is a view of the same frame numbers, and so goes where `video` goes."""
-    return value is video or (
-        isinstance(value, Video) and np.array_equal(value.view.frames, video.view.frames)
-    )
+    if value is video or not isinstance(value, Video) or value.view.is_detached:
+        return value is video
+    return np.array_equal(value.view.frames, video.view.frames)
 
 
 def as_tensor(value: Any) -> Any:

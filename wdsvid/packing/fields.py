@@ -14,7 +14,7 @@ from wdsvid.errors import Error, about, counted
 from wdsvid.media.ingest.files import ingest
 from wdsvid.media.ingest.images import ingest_images
 from wdsvid.media.ingest.selection import Choice
-from wdsvid.media.read.native import layout_of
+from wdsvid.media.read.native import stored_precision
 from wdsvid.media.streams import VideoStream, all_rows
 from wdsvid.media.write.lossless import write_frames
 from wdsvid.media.write.splice import Excerpt
@@ -32,6 +32,7 @@ _Seconds = tuple[Fraction | int, Fraction]  # A start and an end.
 
 # Seconds, besides a row, that an array may lack at each end: sound often ends before its pictures.
 _SHORTFALL = Fraction(1, 10)
+_ROUNDING = Fraction(1, 2000)
 
 
 def fields_of(
@@ -136,7 +137,9 @@ def _ingested(field: VideoInput | ImageInput, assembler: Assembler) -> StoredVid
             media = ingest_images(images, assembler.settings.source_fps, str(origin), scratch).media
         else:
             raise Error(f"{origin}: it holds no frames. Check the path.")
-        return StoredVideo(media, *layout_of(media.video), "bilinear", False, True)
+        precision = stored_precision(media.video)
+        layout, bits = (precision.channels, precision.dtype), min(max(precision.bits, 8), 16)
+        return StoredVideo(media, *layout, "bilinear", False, True, bits)
 
     whole = replace(assembler.once(("field", origin), load), interpolation=field.interpolation)
     if isinstance(field, ImageInput):
@@ -236,7 +239,10 @@ def _fitted_array(field: NewArray, made: Assembled, name: str) -> NewArray:
         if (last := field.frame_rows.max()) >= len(values):
             raise Error(f"{name}: it has no row {last}, which `rows` names. Count them from 0.")
     kept = np.array(made.numbers) if made.kept is None else made.kept
-    old = rows_at(timeline, kept, rate, field.start)
+    # Times in whole milliseconds put a frame just before the row that was made for it.
+    rows_a_frame = rate * timeline.duration / len(timeline.frames)
+    is_by_frames = abs(rows_a_frame - round(rows_a_frame)) < rows_a_frame / 100 and rate <= 250
+    old = rows_at(timeline, kept, rate, field.start - _ROUNDING * is_by_frames)
     old = (old if field.frame_rows is None else field.frame_rows[kept]).clip(0, len(values) - 1)
     if len(made.numbers) != len(timeline.frames):
         first, stop = int(old[0]), max(ceil((ends - field.start) * rate), int(old[-1]) + 1)

@@ -1,6 +1,6 @@
 """Joining samples into a batch, and taking one apart again."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any
 
@@ -66,7 +66,10 @@ def _stack_numbers(values: list[Any]) -> Any:
 def _stack_tensors(values: list[torch.Tensor], memory: BatchMemory | None) -> Any:
     first = values[0]
     if not all(is_plain(value) and value.dtype == first.dtype for value in values):
-        stacked = torch.stack(values)
+        try:
+            stacked = torch.stack(values)
+        except RuntimeError:  # No type holds them all.
+            return values
         is_exact = all(
             one.dtype == row.dtype or one.is_floating_point() or row.to(one.dtype).equal(one)
             for one, row in zip(values, stacked, strict=True)
@@ -102,7 +105,27 @@ def split(batch: Sample) -> list[Sample]:
     def item(value: Any, position: int) -> Any:
         if type(value) is dict:
             return {name: item(one, position) for name, one in value.items()}
-        is_rows = isinstance(value, list) or (torch.is_tensor(value) and value.ndim > 0)
-        return value[position] if is_rows and len(value) == count else value
+        return value[position] if _is_rows(value, count) else value
 
     return [{name: item(value, i) for name, value in batch.items()} for i in range(count)]
+
+
+def _is_rows(value: Any, count: int) -> bool:
+    is_many = isinstance(value, list) or (torch.is_tensor(value) and value.ndim > 0)
+    return is_many and len(value) == count
+
+
+def each_sample(change: Callable[[Sample], Sample], batch: Sample) -> Sample:
+    """What belongs to the batch as a whole stays as it is."""
+    results, count = [*map(change, split(batch))], len(batch["__key__"])
+    shared = {
+        name: value
+        for name, value in batch.items()
+        if type(value) is not dict and not _is_rows(value, count) and name in results[0]
+    }
+    for name, value in shared.items():
+        if any(one.pop(name, value) is not value for one in results):
+            raise UsageError(
+                f"{name!r} has no row for each sample of the batch. Put this stage before ToDevice."
+            )
+    return collate(results) | shared

@@ -8,20 +8,24 @@ import numpy as np
 import torch
 
 from wdsvid.errors import UsageError
-from wdsvid.fields.base import Frames, Kind
+from wdsvid.fields.base import ByFrame, Frames, Kind
 from wdsvid.fields.boxes import Boxes
+from wdsvid.fields.flow import Vectors
 from wdsvid.fields.keypoints import Keypoints
 from wdsvid.fields.masks import Masks
-from wdsvid.fields.pixels import Clip
+from wdsvid.fields.pixels import NO_DIFFERENCE, Clip
 from wdsvid.fields.reading import as_tensor
 from wdsvid.samples.state import KeyPath, state_of
 from wdsvid.shards.format.sample import Sample
 
-# What a user's stage puts under these names is taken to be that.
+# What a user's stage puts under these names, or a batch has there, is taken to be that.
 OWN_KINDS: dict[KeyPath, Kind] = {
     ("boxes",): Boxes(),
     ("masks",): Masks(),
     ("keypoints",): Keypoints(),
+    ("flow",): Vectors(),
+    ("rgbdiff",): NO_DIFFERENCE,
+    ("frame_indices",): ByFrame(),
 }
 
 

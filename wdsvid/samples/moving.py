@@ -55,9 +55,12 @@ def geometry_of(sample: Sample) -> Geometry:
         if not geometry.width:
             raise Error("it has only sound, so no geometry can apply. Leave the stage out.")
         return geometry
-    if not (clip := clip_among(members_of(sample))) or clip[0].ndim < 3:
+    clip, state = clip_among(members_of(sample)), state_of(sample)
+    if not clip and all(state.size) and "video" not in sample:
+        return Geometry.whole(*state.size, state.pixel_aspect)
+    if not clip or clip[0].ndim < 3:
         raise UsageError("geometry needs `video` as Decode gives it, a (T, C, H, W) tensor.")
-    return Geometry.whole(*clip[1].size(clip[0]), state_of(sample).pixel_aspect)
+    return Geometry.whole(*clip[1].size(clip[0]), state.pixel_aspect)
 
 
 def moved(sample: Sample, step: Step, is_relative: bool = False) -> Sample:
@@ -89,7 +92,8 @@ def moved(sample: Sample, step: Step, is_relative: bool = False) -> Sample:
         subject = state_of(sample).subject
         fits = subject is not None and len(subject) == prod(frames)
         subject = geometry.map_boxes(subject) if subject is not None and fits else None
-        change_state(result, pixel_aspect=geometry.pixel_aspect, subject=subject)
+        size = geometry.width, geometry.height
+        change_state(result, size=size, pixel_aspect=geometry.pixel_aspect, subject=subject)
     return result
 
 
@@ -103,6 +107,8 @@ def selected(sample: Sample, positions: NDArray[np.int64], rate: float | None = 
             if follows(value, sample["video"]):
                 view = replace(value.view.select(positions.ravel()), clips=clips, rate=rate)
                 result[name] = Video.of(value.media, view)
+            elif isinstance(value, Video):  # Or a draw could happen to give `video` its frames.
+                result[name] = value.detached()
         # Until `Decode` stacks them, clips lie end to end.
         frames, positions = (len(sample["video"]),), positions.ravel()
     else:
@@ -129,14 +135,16 @@ def _tensor(values: Any) -> torch.Tensor:
 def _refuse_strangers(
     sample: Sample, members: list[Member], is_affected: Callable[[tuple[int, ...]], bool]
 ) -> None:
-    """Without the state that `Decode` left, a field cannot be told from any other tensor."""
-    if state_of(sample).frames:
+    """A field that has lost its state or its name cannot be told from any other tensor."""
+    state, known = state_of(sample), {member.path for member in members}
+    lost = (kind for path, kind in state.kinds.items() if path[0] not in sample)
+    if state.frames and not any(kind.is_spatial for kind in lost):
         return
-    frames, known = frames_in(sample), {member.path for member in members}
+    frames = frames_in(sample)
     for name, value in sample.items():
         shape = tuple(value.shape) if torch.is_tensor(value) and (name,) not in known else ()
         if shape[: len(frames)] == frames and is_affected(shape[len(frames) :]):
             raise UsageError(
-                f"{name!r} seems to belong to the frames, but the sample no longer says how, as in "
-                "a batch that has left its Loader. Put this stage in the pipeline."
+                f"{name!r} seems to belong to the frames, but the sample no longer says how. Put "
+                "this stage in the pipeline, and rename keys with Select."
             )

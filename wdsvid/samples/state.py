@@ -7,7 +7,7 @@ from typing import Any
 
 from torch.utils.data._utils.collate import default_collate_fn_map
 
-from wdsvid.fields.base import Frames, Kind
+from wdsvid.fields.base import Frames, Kind, Size
 from wdsvid.fields.reading import Reading
 from wdsvid.shards.format.sample import Sample
 from wdsvid.view.geometry import Floats
@@ -30,6 +30,7 @@ class State:
     # After it.
     kinds: Kinds = field(default_factory=dict)
     frames: Frames = ()
+    size: Size = (0, 0)
     pixel_aspect: Fraction = Fraction(1)
     subject: Floats | None = None  # (frames, 2, 4): where the person is, and their `boxes`.
 
@@ -38,6 +39,11 @@ _NEW = State()
 
 # What torch documents for a type that `default_collate` should leave as a list.
 default_collate_fn_map[State] = lambda states, **_: list(states)
+
+
+def states_of(sample: Sample) -> list[State]:
+    states = sample.get(STATE)
+    return [one or _NEW for one in (states if isinstance(states, list) else [states])]
 
 
 def state_of(sample: Sample) -> State:

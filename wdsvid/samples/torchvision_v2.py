@@ -1,5 +1,6 @@
 """Passing a sample's fields through a torchvision v2 transform, as `tv_tensors`."""
 
+import re
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any
@@ -20,6 +21,26 @@ from wdsvid.shards.format.sample import Sample
 from wdsvid.view.geometry import Geometry
 
 _LARGEST_MISFIT = 1.5  # Pixels. Beyond that, the transform is not affine.
+_MOVING = re.compile("Flip|Crop|Rotation|Affine|Perspective|Elastic|Augment|AugMix")
+
+
+def _steps(transform: Any) -> list[Any]:
+    is_sequence = isinstance(transform, torch.nn.Sequential)
+    inner = transform if is_sequence else getattr(transform, "transforms", None)
+    return [step for one in inner for step in _steps(one)] if inner else [transform]
+
+
+def is_v2(transform: Any) -> bool:
+    """Also a `Sequential` of them, or a user's subclass."""
+    given = _steps(transform) if isinstance(transform, torch.nn.Sequential) else [transform]
+    homes = ([kind.__module__ for kind in type(one).__mro__] for one in given)
+    return all(any(home.startswith("torchvision.transforms.v2") for home in its) for its in homes)
+
+
+def moves_pixels(transform: Any) -> bool:
+    """As far as torchvision's names tell."""
+    kinds = map(type, _steps(transform))
+    return any(k.__module__.startswith("torchvision") and _MOVING.search(k.__name__) for k in kinds)
 
 
 def transformed(sample: Sample, members: list[Member], transform: Callable[[Any], Any]) -> Sample:
@@ -36,9 +57,18 @@ def transformed(sample: Sample, members: list[Member], transform: Callable[[Any]
             else:
                 given[number] = wrapped
     probe = types.Mask(torch.from_numpy(np.indices(size[::-1], np.int32)[::-1] + 1))
-    results = transform({**given, -1: probe} if rest else given)
+    try:
+        results = transform({**given, -1: probe} if rest else given)
+    except (AttributeError, TypeError, ValueError) as error:
+        names = ", ".join(".".join(one.path) for one in members)
+        raise UsageError(
+            f"the transform of Apply does not take {names} together ({error}). Use another, or "
+            "Select fewer keys before it."
+        ) from error
     for number in given:
         with members[number].named():
+            if getattr(results[number], "format", None) != getattr(given[number], "format", None):
+                raise UsageError("the transform changes their format. Do that in a later stage.")
             values = results[number].as_subclass(torch.Tensor)
             put(sample, members[number].path, _unwrapped(members[number], values))
     if rest and not torch.equal(results[-1], probe):

@@ -1,6 +1,5 @@
 """Running other libraries' transforms on a decoded sample."""
 
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +10,7 @@ from wdsvid.errors import UsageError
 from wdsvid.samples.kinds import clip_among, members_of, put
 from wdsvid.samples.randomness import rng
 from wdsvid.samples.seeded_torch import SeededTorch
-from wdsvid.samples.torchvision_v2 import transformed
+from wdsvid.samples.torchvision_v2 import is_v2, moves_pixels, transformed
 from wdsvid.shards.format.sample import Sample
 from wdsvid.stages.base import Keys, Stage
 
@@ -42,15 +41,15 @@ class Apply(Stage):
         if not (clip := clip_among(members)):
             raise UsageError("Apply needs the `video` that Decode gives. Put it before a Select.")
         pixels, kind = clip
-        v2 = sys.modules.get("torchvision.transforms.v2")
         with SeededTorch(int(rng(sample, "Apply").integers(2**63))):
-            if v2 and isinstance(self.transform, v2.Transform):
+            if is_v2(self.transform):
                 return transformed(sample, members, self.transform)
             result = self.transform(pixels)
         others = [".".join(one.path) for one in members if one.values is not pixels]
-        if others and not (torch.is_tensor(result) and _outline(result, kind) == _outline(*clip)):
+        is_same = torch.is_tensor(result) and _outline(result, kind) == _outline(*clip)
+        if others and (not is_same or moves_pixels(self.transform)):
             raise UsageError(
-                f"the function of Apply changes the clip's frames or size, and {', '.join(others)} "
+                f"the function of Apply moves the clip's pixels or frames, and {', '.join(others)} "
                 "cannot follow. Use a v2 transform or stages.functional, or Select without them."
             )
         put(sample, next(one.path for one in members if one.values is pixels), result)

@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 
 from wdsvid.errors import UsageError, about
 from wdsvid.fields.pixels import Clip
-from wdsvid.samples.batches import collate, is_batch, split
+from wdsvid.samples.batches import each_sample, is_batch
 from wdsvid.samples.state import state_of
 from wdsvid.shards.format.sample import Sample, sample_name
 from wdsvid.view.video import Video
@@ -63,7 +63,7 @@ class Stage:
             raise self._must_follow("Parse")
         self._check_place(_keys_of(sample))
         if is_batch(sample) and not self.takes_batches:
-            return collate([self(one) for one in split(sample)])
+            return each_sample(self, sample)
         with about(describe(sample)):
             result = self.apply(dict(sample))
         if not isinstance(result, dict):

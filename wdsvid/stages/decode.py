@@ -95,6 +95,7 @@ class Decode(BuiltIn):
             state.draws,
             kinds={(name,): kind for name, (_, kind) in read.items()},
             frames=reading.frames,
+            size=(video.width, video.height),
             pixel_aspect=video.pixel_aspect,
             subject=subject,
         )

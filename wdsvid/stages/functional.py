@@ -13,8 +13,9 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 
 from wdsvid.errors import UsageError, check_integer
-from wdsvid.fields.pixels import Clip, SecondView
-from wdsvid.samples.batches import collate, is_batch, split
+from wdsvid.fields.pictures import Pictures
+from wdsvid.fields.pixels import Clip
+from wdsvid.samples.batches import each_sample, is_batch, split
 from wdsvid.samples.kinds import members_of
 from wdsvid.samples.moving import ClipShape, frames_in, geometry_of, is_lazy, moved, selected
 from wdsvid.samples.state import change_kinds
@@ -33,7 +34,7 @@ def _also_for_batches(
     @wraps(change)
     def changed(sample: Sample, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> Sample:
         if is_batch(sample):
-            return collate([change(one, *args, **kwargs) for one in split(sample)])
+            return each_sample(lambda one: change(one, *args, **kwargs), sample)
         return change(sample, *args, **kwargs)
 
     return changed  # type: ignore[return-value]
@@ -148,7 +149,7 @@ def attach(sample: Sample, name: str, values: Any, like: str) -> Sample:
     if is_lazy(sample) or (like,) not in kinds:
         raise UsageError(f"attach comes after Decode, and {like!r} must be a key that Decode gave.")
     kind, result = kinds[like,], {**sample, name: values}
-    kind = SecondView(**vars(kind)) if isinstance(kind, Clip) else kind
+    kind = Pictures(**vars(kind)) if isinstance(kind, Clip) else kind
     change_kinds(result, lambda kinds: {**kinds, (name,): kind})
     return result
 

@@ -13,9 +13,9 @@ import torch
 
 from wdsvid.errors import UsageError
 from wdsvid.fields.pictures import Pictures
-from wdsvid.samples.batches import empty_tensor, is_batch, is_plain
+from wdsvid.samples.batches import each_sample, empty_tensor, is_batch, is_plain
 from wdsvid.samples.kinds import OWN_KINDS
-from wdsvid.samples.state import KeyPath, Kinds, change_kinds
+from wdsvid.samples.state import KeyPath, Kinds, State, change_kinds, state_of, states_of
 from wdsvid.shards.format.sample import Sample
 from wdsvid.stages.base import DECODED, HAS_CLIP, BuiltIn, Keys
 
@@ -62,7 +62,7 @@ def is_cuda(stage: ToDevice | None) -> bool:
 class Normalize(BuiltIn):
     """Turn uint8 pixels into ``(x / 255 - mean) / std``. Each is one value or three.
 
-    uint16 is divided by 65535.
+    A field of more bits is divided by the highest value that they hold.
     """
 
     mean: float | Sequence[float] = 0.0
@@ -92,12 +92,15 @@ class Normalize(BuiltIn):
         return tuple(self.keys)
 
     def apply(self, sample: Sample) -> Sample:
-        for name in self.keys:
-            sample[name] = each_tensor(self._normalized, sample[name])
+        depths = {name: {_bit_depth(one, name) for one in states_of(sample)} for name in self.keys}
+        if any(len(its) > 1 for its in depths.values()):
+            return each_sample(self.apply, sample)
+        for name, (depth,) in depths.items():
+            sample[name] = each_tensor(partial(self._normalized, depth), sample[name])
         return sample
 
-    def _normalized(self, pixels: torch.Tensor) -> torch.Tensor:
-        top = 65535 if pixels.dtype == torch.uint16 else 255
+    def _normalized(self, bit_depth: int, pixels: torch.Tensor) -> torch.Tensor:
+        top = 2**bit_depth - 1 if pixels.dtype == torch.uint16 else 255
         mean, std = _in_levels(self.mean, top), _in_levels(self.std, top)
         is_by_channel = max(len(mean), len(std)) == 3
         if (
@@ -130,6 +133,11 @@ class Normalize(BuiltIn):
                 if direct is None:
                     target[place] = torch.from_numpy(piece)
         return out
+
+
+def _bit_depth(state: State, name: str) -> int:
+    kind = state.kinds.get((name,))
+    return kind.bit_depth if isinstance(kind, Pictures) else 16
 
 
 def _in_levels(values: float | Sequence[float], top: int = 255) -> torch.Tensor:
@@ -178,6 +186,9 @@ class StackFrames(BuiltIn):
         return tuple(self.keys)
 
     def apply(self, sample: Sample) -> Sample:
+        kinds = (state_of(sample).kinds.get((name,)) for name in self.keys)
+        if any(isinstance(kind, Pictures) and kind.channel_axis == -1 for kind in kinds):
+            raise UsageError("StackFrames cannot go with Decode(channels_last=True). Drop one.")
         for name in [*self.keys, *{"frame_indices"} & sample.keys()]:
             is_stacked = is_batch(sample) and torch.is_tensor(sample[name])
             sample[name] = each_tensor(partial(self._joined, name, int(is_stacked)), sample[name])

@@ -141,6 +141,10 @@ class Video(Displayable):
             render(stream, [(canvas, out)])
         return _warped(out, view.view.geometry)
 
+    def detached(self) -> "Video":
+        """The same frames, as a view that stages leave alone when it stands beside `video`."""
+        return Video.of(self.media, replace(self.view, is_detached=True))
+
     def audio(self, sample_rate: int | None = 16000, mono: bool = True) -> NDArray[np.float32]:
         """Decode the sound from this view's earliest frame to the end of its latest.
 
@@ -204,7 +208,9 @@ def _warped(frames: NDArray[np.uint8], geometry: Geometry) -> NDArray[np.uint8]:
 
 def with_geometry(video: Video, geometry: Geometry) -> Video:
     view = video.view
-    return Video.of(video.media, View(view.frames, geometry, view.clips, view.rate))
+    return Video.of(
+        video.media, View(view.frames, geometry, view.clips, view.rate, view.is_detached)
+    )
 
 
 def each_clip(video: Video) -> list[Video]:

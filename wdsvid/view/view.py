@@ -17,6 +17,7 @@ class View:
     geometry: Geometry
     clips: int | None = None  # They lie end to end until they are read.
     rate: float | None = None  # Frames a second, if the frames were chosen by that.
+    is_detached: bool = False  # It does not follow the sample's own video.
 
     @classmethod
     def whole(cls, media: Media) -> Self:
@@ -33,4 +34,5 @@ class View:
         return length
 
     def select(self, positions: NDArray[np.int64]) -> "View":
-        return View(self.frames[positions], self.geometry.select(positions), self.clips)
+        frames, geometry = self.frames[positions], self.geometry.select(positions)
+        return View(frames, geometry, self.clips, None, self.is_detached)

@@ -11,7 +11,7 @@ from wdsvid.loading.runtime.stats import Stats
 from wdsvid.loading.steering import steered
 from wdsvid.samples.batches import BOOKKEEPING, DATASET, PADDING
 from wdsvid.shards.format.sample import Sample
-from wdsvid.stages.base import BuiltIn, Transform, check_order, describe, is_pure
+from wdsvid.stages.base import BuiltIn, Stage, Transform, check_order, describe, is_pure
 from wdsvid.stages.decode import Decode
 from wdsvid.stages.load import Load
 from wdsvid.stages.tensors import Normalize, Select, ToDevice
@@ -34,10 +34,11 @@ class Pipeline:
             if isinstance(stage, type) or not callable(stage):
                 raise UsageError(f"{stage!r} is not a stage. Give instances, such as Decode().")
         stages = _with_reading(stages)
-        check_order(stages)
         stages = steered(stages)
         to_device = next((stage for stage in stages if isinstance(stage, ToDevice)), None)
         end = stages.index(to_device) if to_device else len(stages)
+        # A user's collation may add any key, as a function may.
+        check_order([*stages[:end], *[dict] * (not is_collated_here), *stages[end:]])
         start = next((i for i, stage in enumerate(stages[:end]) if isinstance(stage, Decode)), 0)
         # Pixels travel as uint8: a Normalize waits for the batch, if all that follows it can.
         cut = end
@@ -72,9 +73,13 @@ def _with_reading(stages: list[Transform]) -> list[Transform]:
         return stages
     phases = [getattr(one, "phase", None) for one in stages]
     first_decoded = phases.index("decoded") if "decoded" in phases else len(stages)
-    edits = [n for n in range(first_decoded) if isinstance(stages[n], BuiltIn)]
+    edits = [n for n in range(first_decoded) if _needs_view(stages[n])]
     place = edits[-1] + 1 if edits else first_decoded
     return [*stages[:place], Decode(rgb=False), *stages[place:]]
+
+
+def _needs_view(stage: Transform) -> bool:
+    return isinstance(stage, Stage) and (stage.phase == "lazy" or "video" in stage.needs)
 
 
 def run_stages(

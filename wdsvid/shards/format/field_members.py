@@ -70,6 +70,7 @@ def _write_pictures(writer: BlockWriter, name: str, field: StoredVideo) -> dict[
     return write_video(writer, field.media.video, f"{name}.mp4") | {
         "channels": field.channels,
         "dtype": _DTYPE_NAMES[field.dtype],
+        "bit_depth": field.bit_depth,
         "interpolation": field.interpolation,
         "aligned": field.aligned,
     }
@@ -140,6 +141,7 @@ class FieldMembers:
             entry["interpolation"],
             is_image,
             bool(entry["aligned"]),
+            within(entry["bit_depth"], 1, 16),
         )
 
     def _array(self, name: str, entry: dict[str, Any]) -> StoredField:

@@ -34,6 +34,7 @@ class StoredVideo:
     interpolation: Literal["bilinear", "nearest"]
     is_image: bool
     aligned: bool  # Whether it follows the sample's crops and flips.
+    bit_depth: int = 16  # The most that its values have.
 
     @property
     def is_ordinary(self) -> bool:

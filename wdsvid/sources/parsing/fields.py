@@ -33,6 +33,7 @@ _TAKEN = """
     has_audio rgbdiff patched spectrogram mel anchor_indices pair_times object_ids categories
     visible annotated
 """
+_NTSC_RATES = [Fraction(1000 * whole, 1001) for whole in (15, 24, 30, 48, 60, 120)]
 _EXAMPLE = '{"depth": {"video": "a.depth.mkv"}}'
 _IMAGE_MARKS = re.compile(rb"\xff\xd8\xff|\x89PNG|RIFF....WEBP", re.DOTALL)
 _ARRAY_MARKS = re.compile(rb"\x93NUMPY|PK|\x80|....\0\0\0\0\{", re.DOTALL)
@@ -135,7 +136,10 @@ def _setting(name: str, value: Any) -> Any:
         number = (parts[0] / parts[1]).limit_denominator(10**6) if parts[1] else None
         if number is None or abs(number) > 10**9 or (name == "rate" and number <= 0):
             raise wrong(name, value, "a number of rows a second" if name == "rate" else "a time")
-        return number
+        # 29.97 is short for 30000/1001, and a row that began a moment later would be the next's.
+        exact = Fraction(round(number * Fraction(1001, 1000)) * 1000, 1001)
+        is_short = name == "rate" and exact in _NTSC_RATES and abs(exact - number) < 0.005
+        return exact if is_short else number
     choices = {"interpolation": ("bilinear", "nearest"), "per": ("frame",)}.get(name)
     if as_text(value, name) not in (choices or [value]):
         raise wrong(name, value, " or ".join(choices or ()))
