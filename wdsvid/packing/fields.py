@@ -1,5 +1,6 @@
 """From the fields that come with an input to those of its sample: checked, cut and scaled alike."""
 
+import dataclasses
 import hashlib
 import zlib
 from collections.abc import Iterator, Mapping
@@ -13,7 +14,7 @@ from wdsvid.errors import Error, about, counted
 from wdsvid.media.ingest.files import ingest
 from wdsvid.media.ingest.images import ingest_images
 from wdsvid.media.ingest.selection import Choice
-from wdsvid.media.read.native import layout_of
+from wdsvid.media.read.native import stored_precision
 from wdsvid.media.streams import VideoStream, all_rows
 from wdsvid.media.write.lossless import write_frames
 from wdsvid.media.write.splice import Excerpt
@@ -31,6 +32,7 @@ _Seconds = tuple[Fraction | int, Fraction]  # A start and an end.
 
 # Seconds, besides a row, that an array may lack at each end: sound often ends before its pictures.
 _SHORTFALL = Fraction(1, 10)
+_ROUNDING = Fraction(1, 2000)
 
 
 def fields_of(
@@ -110,7 +112,9 @@ def _is_timed(field: FieldInput) -> bool:
 
 
 def _settings(field: FieldInput) -> list[str]:
-    return [f"{name} {value}" for name, value in sorted(vars(field).items()) if name != "origin"]
+    """Without defaults, so that a setting of a later version changes no digest."""
+    given = ((one, getattr(field, one.name)) for one in dataclasses.fields(field)[1:])
+    return [f"{one.name} {value}" for one, value in given if value != one.default]
 
 
 def _content(field: FieldInput) -> object:
@@ -133,7 +137,9 @@ def _ingested(field: VideoInput | ImageInput, assembler: Assembler) -> StoredVid
             media = ingest_images(images, assembler.settings.source_fps, str(origin), scratch).media
         else:
             raise Error(f"{origin}: it holds no frames. Check the path.")
-        return StoredVideo(media, *layout_of(media.video), "bilinear", False, True)
+        precision = stored_precision(media.video)
+        layout, bits = (precision.channels, precision.dtype), min(max(precision.bits, 8), 16)
+        return StoredVideo(media, *layout, "bilinear", False, True, bits)
 
     whole = replace(assembler.once(("field", origin), load), interpolation=field.interpolation)
     if isinstance(field, ImageInput):
@@ -233,7 +239,10 @@ def _fitted_array(field: NewArray, made: Assembled, name: str) -> NewArray:
         if (last := field.frame_rows.max()) >= len(values):
             raise Error(f"{name}: it has no row {last}, which `rows` names. Count them from 0.")
     kept = np.array(made.numbers) if made.kept is None else made.kept
-    old = rows_at(timeline, kept, rate, field.start)
+    # Times in whole milliseconds put a frame just before the row that was made for it.
+    rows_a_frame = rate * timeline.duration / len(timeline.frames)
+    is_by_frames = abs(rows_a_frame - round(rows_a_frame)) < rows_a_frame / 100 and rate <= 250
+    old = rows_at(timeline, kept, rate, field.start - _ROUNDING * is_by_frames)
     old = (old if field.frame_rows is None else field.frame_rows[kept]).clip(0, len(values) - 1)
     if len(made.numbers) != len(timeline.frames):
         first, stop = int(old[0]), max(ceil((ends - field.start) * rate), int(old[-1]) + 1)
