@@ -9,7 +9,17 @@ import wdsvid
 
 PACKAGE = Path(wdsvid.__file__).parent
 LAYERS = [
-    *("__main__", "cli", "explore", "presets", "loading", "stages", "samples", "fields"),
+    *(
+        "__main__",
+        "cli",
+        "explore",
+        "presets",
+        "computing",
+        "loading",
+        "stages",
+        "samples",
+        "fields",
+    ),
     *("packing", "sources", "shards", "annotations", "view", "media.write", "media.ingest"),
     *("media.read", "media", "storage", "display", "watchdog", "errors", "redaction"),
 ]

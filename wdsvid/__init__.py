@@ -12,10 +12,12 @@ from wdsvid.errors import Error, UsageError
 
 if TYPE_CHECKING:
     from wdsvid import presets, stages
+    from wdsvid.computing.run import compute_layer
     from wdsvid.explore.overlays import draw_keypoints
     from wdsvid.explore.views import show
     from wdsvid.loading.loader import Loader
     from wdsvid.loading.order.buckets import Bucket
+    from wdsvid.packing.layers.adding import add_layer
     from wdsvid.packing.run import pack
     from wdsvid.samples.randomness import rng
     from wdsvid.shards.dataset import Dataset
@@ -30,6 +32,8 @@ __all__ = [
     "Loader",
     "UsageError",
     "Video",
+    "add_layer",
+    "compute_layer",
     "draw_keypoints",
     "pack",
     "presets",
@@ -44,6 +48,8 @@ _HOMES = {
     "Dataset": "wdsvid.shards.dataset",
     "Loader": "wdsvid.loading.loader",
     "Video": "wdsvid.view.video",
+    "add_layer": "wdsvid.packing.layers.adding",
+    "compute_layer": "wdsvid.computing.run",
     "draw_keypoints": "wdsvid.explore.overlays",
     "show": "wdsvid.explore.views",
     "pack": "wdsvid.packing.run",

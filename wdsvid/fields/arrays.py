@@ -6,11 +6,52 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
-from wdsvid.fields.base import ByFrame, Field, Kind, Read
+from wdsvid.errors import UsageError
+from wdsvid.fields.base import ByFrame, Field, Frames, Kind, Read
 from wdsvid.fields.plan import ReadPlan
-from wdsvid.shards.format.stored_fields import StoredArray
+from wdsvid.shards.format.stored_fields import RecordedClip, StoredArray
+from wdsvid.view.geometry import Geometry
 from wdsvid.view.video import Video
+from wdsvid.view.view import View
+
+BOUND = (
+    "it was computed from one clip, which its layer records. Leave sampling and geometry out, or "
+    "compute a layer with them."
+)
+
+
+@dataclass(frozen=True)
+class OfClip(Kind):
+    """It was computed from these very frames and pixels, as latents are."""
+
+    is_spatial = True
+
+    def check(self, values: Any, frames: Frames, geometry: Geometry) -> None:
+        raise UsageError(BOUND)
+
+    def selected(self, values: Any, positions: NDArray[np.int64], frames: Frames) -> Any:
+        raise UsageError(BOUND)
+
+
+@dataclass(frozen=True)
+class RecordedTransform(Field):
+    clip: RecordedClip
+
+    def plan(self, video: Video, plan: ReadPlan) -> Read:
+        shape = np.shape(self.clip.frame_indices)
+        matrices = np.resize(self.clip.matrices, (*shape, 3, 3)).astype(np.float32)
+        return lambda: (matrices, OfClip())
+
+
+def view_of_clip(clip: RecordedClip, whole: Geometry) -> View:
+    frames, (width, height) = np.array(clip.frame_indices, np.int64), clip.size
+    geometry = whole
+    if width:
+        aligned = whole.aligned(clip.matrices, width, height)
+        geometry = aligned or whole.warped(clip.matrices, width, height)
+    return View(frames.ravel(), geometry, len(frames) if frames.ndim > 1 else None)
 
 
 @dataclass(frozen=True)
@@ -29,7 +70,7 @@ class ArrayRows(Field):
         def read() -> tuple[Any, Kind]:
             values = torch.from_numpy(stored.read(rows))
             values = values.view(torch.bfloat16) if stored.is_bfloat16 else values
-            return values, Kind() if rows is None else ByFrame()
+            return values, OfClip() if stored.clip else Kind() if rows is None else ByFrame()
 
         return read
 

@@ -16,9 +16,10 @@ from wdsvid.loading.order.schedule import Schedule
 from wdsvid.loading.order.shuffles import ORDER_VERSION
 from wdsvid.loading.order.state import read_state, settings_of
 from wdsvid.loading.ranks import check_not_copied, check_still_alone, place_in_world
+from wdsvid.loading.recorded import check_keeps_clips, recorded_buckets
 from wdsvid.loading.runtime.device import copy_ahead
 from wdsvid.loading.runtime.epoch import Delivery, Epoch, Report
-from wdsvid.loading.runtime.pipeline import Pipeline, run_stages
+from wdsvid.loading.runtime.pipeline import Pipeline, Stages, pipelines_of, run_stages
 from wdsvid.loading.runtime.stats import Stats
 from wdsvid.loading.runtime.workers import Workers
 from wdsvid.loading.steering import Needs
@@ -31,8 +32,6 @@ from wdsvid.stages.base import Transform
 from wdsvid.stages.tensors import is_cuda
 
 _log = logging.getLogger("wdsvid")
-
-Stages = Iterable[Transform]
 
 
 class Loader:
@@ -118,14 +117,19 @@ class Loader:
         self._presumes_alone = is_untold and world_size == 1
         self._made_in = os.getpid(), not is_untold
         buckets, items = list(buckets), listed(dataset)
-        self._pipelines = _pipelines(pipeline, buckets, collate_fn is None)
+        self._pipelines = pipelines_of(pipeline, buckets, collate_fn is None)
+        datasets, version = as_datasets(items, weights), order_version or ORDER_VERSION
+        layers = [layer for one in datasets for layer in subset_of(one).catalog.layers]
+        for one in self._pipelines:
+            check_keeps_clips(one.stages, layers)
         sizes = _global_batch_sizes(int(batch_size), buckets, world_size)
+        if not buckets and (buckets := recorded_buckets(self._pipelines[0].stages, layers, *sizes)):
+            self._pipelines, sizes = self._pipelines * len(buckets), sizes * len(buckets)
         stages = [one.stages for one in self._pipelines]
         needs = map(Needs.of, stages)
         self._may_pick_others = any(
             one.clip_follows and one.clip and one.clip.short == "drop" for one in needs
         )
-        datasets, version = as_datasets(items, weights), order_version or ORDER_VERSION
         self._numbered_by: Literal["dataset", "location"] | None = None
         if len(items) > 1:
             self._numbered_by = "dataset" if len(datasets) > 1 else "location"
@@ -292,22 +296,6 @@ class Loader:
         if report.failure:
             self._stats.errors += 1
             raise report.failure
-
-
-def _pipelines(
-    given: Stages | Callable[[Bucket], Stages], buckets: Sequence[Bucket], is_collated_here: bool
-) -> list[Pipeline]:
-    if not buckets:
-        return [Pipeline.of(given, is_collated_here)]  # type: ignore[arg-type]
-    if not callable(given) or not all(isinstance(bucket, Bucket) for bucket in buckets):
-        raise UsageError(
-            "with a list of wdsvid.Bucket as `buckets`, the pipeline is a function that takes a "
-            "bucket and returns its stages."
-        )
-    pipelines = [Pipeline.of(given(bucket), is_collated_here) for bucket in buckets]
-    if len({pipeline.to_device for pipeline in pipelines}) > 1:
-        raise UsageError("give every bucket's pipeline the same ToDevice.")
-    return pipelines
 
 
 def _global_batch_sizes(batch_size: int, buckets: Sequence[Bucket], world_size: int) -> list[int]:

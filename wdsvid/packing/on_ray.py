@@ -1,11 +1,13 @@
-"""Making planned shards on a Ray cluster, a shard to a task."""
+"""Work on a Ray cluster: a planned shard, or a run of a layer, to each task."""
 
 import os
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import islice
+from typing import Any, TypeVar
 
-from wdsvid.errors import Error, Outage, require
+from wdsvid.errors import Error, Outage, UsageError, require
 from wdsvid.packing.executors import ProcessPool
 from wdsvid.packing.output import Output
 from wdsvid.packing.plan import Job, Plan
@@ -13,6 +15,9 @@ from wdsvid.packing.settings import Settings
 from wdsvid.packing.shard_work import ShardMaker
 from wdsvid.packing.state import Outline, Receipt
 from wdsvid.storage.inputs import witnesses
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 _RETRIES = 10  # Of a task whose worker or node is lost.
 _FEWEST_PENDING = 64
@@ -26,31 +31,42 @@ _STORAGE_SETTING = re.compile(
 def make_on_ray(
     address: str | None, output: Output, plan: Plan, numbers: list[int], timeout: int
 ) -> Iterator[tuple[int, Receipt]]:
-    """Yield the shards as they finish. With no `address`, Ray finds a cluster or starts one."""
+    work = partial(_make, output.location, plan.identity, plan.settings, timeout)
+    shards = ((number, list(plan.jobs(number))) for number in numbers)
+    return ((number, receipt) for (number, _), receipt in run_on_ray(address, work, shards))
+
+
+def run_on_ray(
+    address: str | None, work: Callable[[Item], Result], items: Iterable[Item], gpus: float = 0
+) -> Iterator[tuple[Item, Result]]:
+    """Yield results as they come. With no `address`, Ray finds a cluster or starts one."""
     ray = require("ray", "ray")
     is_ours = not ray.is_initialized()
-    pending: dict[Any, int] = {}
+    pending: dict[Any, Item] = {}
     try:
         if is_ours:
             ray.init(address=address, include_dashboard=False, logging_level="error")
-        task = ray.remote(num_cpus=1, max_retries=_RETRIES)(_make)
+        if gpus and is_ours and not address and ray.cluster_resources().get("GPU", 0) < gpus:
+            raise UsageError(f"gpus is {gpus}, and Ray has fewer. Give an address, or gpus=0.")
+        # By default Ray ends a worker after each task with a GPU, and its model with it.
+        task = ray.remote(num_cpus=1, num_gpus=gpus, max_retries=_RETRIES, max_calls=0)(_run)
         # As an object, because Ray shows a runtime environment on its dashboard.
         settings = {
             name: one for name, one in os.environ.items() if _STORAGE_SETTING.fullmatch(name)
         }
-        access, waiting = ray.put((settings, witnesses)), numbers[::-1]
-        while waiting or pending:
+        shared, waiting = ray.put((settings, witnesses, work)), iter(items)
+        while True:
             # More than can run, so that a cluster that scales sees the demand.
-            most = max(_FEWEST_PENDING, 2 * ray.cluster_resources().get("CPU", 0))
-            while waiting and len(pending) < most:
-                number = waiting.pop()
-                shared = access, output.location, plan.identity, plan.settings, timeout
-                pending[task.remote(*shared, number, list(plan.jobs(number)))] = number
+            most = max(_FEWEST_PENDING, int(2 * ray.cluster_resources().get("CPU", 0)))
+            for item in islice(waiting, max(0, most - len(pending))):
+                pending[task.remote(shared, item)] = item
+            if not pending:
+                return
             (done,), _ = ray.wait(list(pending))
-            number, result = pending.pop(done), ray.get(done)
+            item, result = pending.pop(done), ray.get(done)
             if isinstance(result, Exception):
                 raise result
-            yield number, result
+            yield item, result
     except (ConnectionError, ray.exceptions.RayError) as error:
         cause = str(error).strip().splitlines()[-1:] or [type(error).__name__]
         raise Error(
@@ -63,31 +79,27 @@ def make_on_ray(
             ray.shutdown()
 
 
-def _make(
-    access: tuple[dict[str, str], dict[str, tuple[str, ...]]],
-    location: str,
-    identity: str,
-    settings: Settings,
-    timeout: int,
-    number: int,
-    jobs: list[Job],
-) -> Receipt | Exception:
+def _run(shared: tuple[Any, Any, Callable[[Item], Result]], item: Item) -> Result | Exception:
     from fsspec.config import conf, set_conf_env
 
-    settings_of_storage, served = access
+    settings_of_storage, served, work = shared
     if "AWS_ACCESS_KEY_ID" in settings_of_storage:  # This node's token belongs to another key.
         os.environ.pop("AWS_SESSION_TOKEN", None)
     os.environ.update(settings_of_storage)
     set_conf_env(conf)
     witnesses.update(served)
     try:
-        output = Output(location)
-        if Outline.load(output) is None:
-            raise Error(
-                f"{location}: a Ray worker cannot see it. Use storage that all nodes share."
-            )
-        with output.scratch(f"shard-{number}") as scratch, ProcessPool(1, timeout) as pool:
-            maker = ShardMaker(output, identity, settings, scratch, lambda _: None, lambda _: None)
-            return maker.make(number, maker.prepared(pool, jobs))
+        return work(item)
     except (Error, OSError, Outage) as error:
         return error  # As it is, without Ray's traceback in its message.
+
+
+def _make(
+    location: str, identity: str, settings: Settings, timeout: int, shard: tuple[int, list[Job]]
+) -> Receipt:
+    (number, jobs), output = shard, Output(location)
+    if Outline.load(output) is None:
+        raise Error(f"{location}: a Ray worker cannot see it. Use storage that all nodes share.")
+    with output.scratch(f"shard-{number}") as scratch, ProcessPool(1, timeout) as pool:
+        maker = ShardMaker(output, identity, settings, scratch, lambda _: None, lambda _: None)
+        return maker.make(number, maker.prepared(pool, jobs))

@@ -124,7 +124,7 @@ def pack(
         output=output,
         workers=workers,
         timeout=min(int(timeout), _LONGEST_TIMEOUT),
-        task=_parse_task(task),
+        task=parse_task(task),
         ray=ray,
         overwrite=overwrite,
         append=append,
@@ -227,7 +227,7 @@ def _transcode(is_wanted: bool, **given: Any) -> Transcode | None:
     return Transcode(**given) if is_wanted else None
 
 
-def _parse_task(task: str | None) -> tuple[int, int] | None:
+def parse_task(task: str | None) -> tuple[int, int] | None:
     if task is None:
         return None
     match = re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", str(task))

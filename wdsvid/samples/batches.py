@@ -18,6 +18,8 @@ PADDING = "__padding__"
 DATASET = "__dataset__"
 COLLATED = "__collated__"  # What a user's `collate_fn` returned.
 BOOKKEEPING = (SEED, STATE, "__url__")  # A loader's batches do not have these keys.
+# What `compute_layer` sends along with a sample, and every stage keeps.
+TRACE = ORIGIN, CLIP_FRAMES, CLIP_TRANSFORM = "__origin__", "__frames__", "__transform__"
 
 
 def is_batch(sample: Sample) -> bool:

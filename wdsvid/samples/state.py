@@ -10,7 +10,9 @@ from torch.utils.data._utils.collate import default_collate_fn_map
 from wdsvid.fields.base import Frames, Kind, Size
 from wdsvid.fields.reading import Reading
 from wdsvid.shards.format.sample import Sample
+from wdsvid.shards.format.stored_fields import RecordedClip
 from wdsvid.view.geometry import Floats
+from wdsvid.view.view import View
 
 STATE = "__state__"
 
@@ -25,6 +27,7 @@ class State:
     # Before `Decode`, when the view is that of `video`.
     parts: tuple[str, ...] = ()  # Of `track`, that are followed.
     has_references: bool = False
+    pinned: tuple[RecordedClip, View] | None = None  # The clip that a loaded array is of.
     reading: Reading | None = None  # If it was planned ahead.
 
     # After it.

@@ -17,6 +17,7 @@ from wdsvid.fields.pictures import Pictures
 from wdsvid.fields.pixels import Clip
 from wdsvid.samples.kinds import Member, put
 from wdsvid.samples.moving import frames_in, geometry_of
+from wdsvid.samples.state import change_state
 from wdsvid.shards.format.sample import Sample
 from wdsvid.view.geometry import Geometry
 
@@ -76,6 +77,8 @@ def transformed(sample: Sample, members: list[Member], transform: Callable[[Any]
             geometry = _fitted(results[-1].as_subclass(torch.Tensor), whole)
         for path, values, kind in rest:
             put(sample, path, kind.moved(values, geometry, size))
+    now = geometry_of(sample)
+    change_state(sample, size=(now.width, now.height))
     return sample
 
 

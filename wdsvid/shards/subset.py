@@ -31,10 +31,10 @@ class Subset:
         """Return the shard's number, and the row in it."""
         number = int(np.searchsorted(self._ends, position, "right"))
         row = position - int(self._ends[number] - self.counts[number])
-        return number, int(np.flatnonzero(self._mask(number))[row])
+        return number, int(np.flatnonzero(self.mask(number))[row])
 
     def masked_indexes(self) -> Iterator[tuple[Index, Mask]]:
-        return ((index, self._mask(n)) for n, index in enumerate(self.catalog.indexes()))
+        return ((index, self.mask(n)) for n, index in enumerate(self.catalog.indexes()))
 
     def divide(self, choose: Callable[[Index, Mask], Sequence[Mask]], parts: int) -> list["Subset"]:
         """Read every index once. `choose` turns a shard's present rows into those of each part."""
@@ -62,7 +62,7 @@ class Subset:
     def _shard_bits(self, number: int) -> NDArray[np.uint8]:
         return self._bits[self._bit_starts[number] : self._bit_starts[number + 1]]
 
-    def _mask(self, number: int) -> Mask:
+    def mask(self, number: int) -> Mask:
         size = int(self.catalog.counts[number])
         if self.counts[number] == size:
             return np.ones(size, bool)

@@ -116,6 +116,7 @@ class BuiltIn(Stage):
     """A stage with the defaults that suit wdsvid's own."""
 
     is_pure = True
+    edits_view: ClassVar[bool] = False  # It chooses frames, or moves the picture.
 
     @property
     def adds(self) -> Keys | None:

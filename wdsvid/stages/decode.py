@@ -8,7 +8,8 @@ from typing import Literal
 import numpy as np
 
 from wdsvid.annotations.tracks import Part
-from wdsvid.errors import Error, check_choice, check_integer, require
+from wdsvid.errors import Error, UsageError, check_choice, check_integer, require
+from wdsvid.fields.arrays import BOUND
 from wdsvid.fields.base import Field
 from wdsvid.fields.boxes import PartBoxes
 from wdsvid.fields.frames import FrameFacts, SourceToOutput, seconds
@@ -102,6 +103,8 @@ class Decode(BuiltIn):
         return result
 
     def _reading(self, sample: Sample) -> Reading:
+        if (pinned := state_of(sample).pinned) and sample["video"].view is not pinned[1]:
+            raise UsageError(f"a loaded array cannot follow a later stage: {BOUND}")
         fields = {name: one for name, one in sample.items() if isinstance(one, Field | Video)}
         if not self.rgb:
             del fields["video"]

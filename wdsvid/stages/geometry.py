@@ -31,6 +31,7 @@ Crop = Literal["center", "random", "subject"]
 
 class _GeometryStage(BuiltIn):
     needs = ("video",)
+    edits_view = True
 
     def _check_place(self, keys: set[str], to_come: set[str] | None = None) -> None:
         super()._check_place(keys | {"video"} if HAS_CLIP in keys else keys, to_come)

@@ -38,6 +38,7 @@ class SampleGroups(BuiltIn):
     min_frames: int = 1
 
     phase = "lazy"
+    edits_view = True
 
     def __post_init__(self) -> None:
         for name in ("num_groups", "frames_per_group", "clips", "consecutive"):
@@ -136,6 +137,7 @@ class SampleWindow(BuiltIn):
     pair: bool = False
 
     phase = "lazy"
+    edits_view = True
 
     def __post_init__(self) -> None:
         if self.num_frames is not None:
@@ -190,6 +192,7 @@ class SampleFrames(BuiltIn):
     multiple_of: int = 1
 
     phase = "lazy"
+    edits_view = True
 
     def __post_init__(self) -> None:
         check_integer("min_frames", self.min_frames)

@@ -1,12 +1,16 @@
 """Asking for the fields that were packed beside a video."""
 
+from collections.abc import Iterable
+
 from wdsvid.errors import SKIP_REMEDY, Error, UsageError, check_integer, check_pair
-from wdsvid.fields.arrays import ArrayRows, has_time
+from wdsvid.fields.arrays import BOUND, ArrayRows, RecordedTransform, has_time, view_of_clip
 from wdsvid.fields.base import Field
 from wdsvid.fields.pixels import StoredPixels
+from wdsvid.samples.state import change_state, state_of
 from wdsvid.shards.format.sample import Sample
-from wdsvid.shards.format.stored_fields import StoredArray, StoredField
-from wdsvid.stages.base import BuiltIn, Keys
+from wdsvid.shards.format.stored_fields import RecordedClip, StoredArray, StoredField
+from wdsvid.stages.base import BuiltIn, Keys, Transform
+from wdsvid.view.video import Video
 
 
 class Load(BuiltIn):
@@ -43,7 +47,7 @@ class Load(BuiltIn):
 
     @property
     def adds(self) -> Keys:
-        return self.names
+        return *self.names, "transform"  # That of a clip that an array was computed from.
 
     def apply(self, sample: Sample) -> Sample:
         fields = sample.get("fields", {})
@@ -51,7 +55,9 @@ class Load(BuiltIn):
             if name not in fields and not self.optional:
                 present = f"only {', '.join(fields)}" if fields else "and no other"
                 raise Error(f"it has no field {name!r}, {present}. {SKIP_REMEDY}")
-            sample[name] = self._field(name, fields[name]) if name in fields else None
+            sample[name] = field = self._field(name, fields[name]) if name in fields else None
+            if isinstance(field, ArrayRows) and field.stored.clip:
+                _pin(sample, name, field.stored.clip)
         return sample
 
     def _field(self, name: str, stored: StoredField) -> Field:
@@ -60,3 +66,23 @@ class Load(BuiltIn):
         if isinstance(stored, StoredArray):
             return ArrayRows(stored, self.window)
         return StoredPixels(stored)
+
+
+def _pin(sample: Sample, name: str, clip: RecordedClip) -> None:
+    """Make the sample's view that clip, so that all its other fields go with the array."""
+    video, pinned = sample["video"], state_of(sample).pinned
+    if pinned and pinned[0] != clip:
+        raise UsageError(
+            f"{name!r} was computed from another clip than an array that is loaded with it. Compute "
+            "both with one pipeline and seed."
+        )
+    if not pinned:
+        if not video.view.is_whole:
+            raise UsageError(f"{name!r} cannot follow an earlier stage: {BOUND}")
+        view = view_of_clip(clip, video.view.geometry)
+        sample |= {"video": Video.of(video.media, view), "transform": RecordedTransform(clip)}
+        change_state(sample, pinned=(clip, view))
+
+
+def loaded_by(pipeline: Iterable[Transform]) -> set[str]:
+    return {name for stage in pipeline if isinstance(stage, Load) for name in stage.names}

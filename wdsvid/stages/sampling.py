@@ -53,6 +53,7 @@ class SampleClip(BuiltIn):
     )
 
     phase = "lazy"
+    edits_view = True
 
     def __post_init__(self) -> None:
         check_integer("num_frames", self.num_frames)

@@ -253,7 +253,7 @@ class Select(BuiltIn):
 
     def _renamed(self, kinds: Kinds) -> Kinds:
         known = {**OWN_KINDS, **kinds}.items()
-        return {
+        return {path: kind for path, kind in known if path[0].startswith("__")} | {
             (*new, *path[1:]): kind
             for new, old in self._paths.items()
             for path, kind in known

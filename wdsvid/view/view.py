@@ -18,12 +18,13 @@ class View:
     clips: int | None = None  # They lie end to end until they are read.
     rate: float | None = None  # Frames a second, if the frames were chosen by that.
     is_detached: bool = False  # It does not follow the sample's own video.
+    is_whole: bool = False  # No stage has edited it.
 
     @classmethod
     def whole(cls, media: Media) -> Self:
         picture = media.video.picture
         geometry = Geometry.whole(*picture.upright_size, picture.upright_pixel_aspect)
-        return cls(np.arange(len(media.video.frames)), geometry)
+        return cls(np.arange(len(media.video.frames)), geometry, is_whole=True)
 
     @property
     def clip_length(self) -> int:

@@ -11,6 +11,7 @@ import numpy as np
 from wdsvid.annotations.coverage import coverage_text, people_in
 from wdsvid.errors import Error, UnavailableError
 from wdsvid.loading.order.buckets import Bucket, best_buckets
+from wdsvid.loading.recorded import is_as_recorded
 from wdsvid.loading.steering import Needs, Timing
 from wdsvid.shards.catalog import Catalog, each
 from wdsvid.shards.conditions import Condition
@@ -55,6 +56,10 @@ def select(
             left_out[f"not meeting `{text}`"] += int(np.count_nonzero(unexplained & ~holds[text]))
             unexplained &= holds[text]
         left_out[needs[easiest].lack] += int(np.count_nonzero(unexplained))
+        if buckets and subset.catalog.layers:
+            is_usable = allowed.any(axis=0)
+            allowed &= np.array([*map(partial(is_as_recorded, index), pipelines, buckets)])
+            left_out["computed in another bucket"] += int((is_usable & ~allowed.any(axis=0)).sum())
         if buckets and version > 1:
             allowed[~takes_clips] &= ~allowed[takes_clips].any(axis=0)
         return list(best_buckets(buckets, index.column, allowed) if buckets else allowed)

@@ -25,6 +25,7 @@ from wdsvid.shards.catalog import Catalog
 from wdsvid.shards.format.sample import Sample
 from wdsvid.stages.base import describe, is_pure
 from wdsvid.stages.decode import Decode, prefetched
+from wdsvid.stages.load import loaded_by
 from wdsvid.storage.faults import interest
 from wdsvid.storage.ranges import File
 
@@ -44,7 +45,7 @@ class Report:
 Delivery = tuple[Sample, Report]
 
 
-class _Task(NamedTuple):
+class Task(NamedTuple):
     slot: Slot
     batch_size: int
     turn: threading.Lock  # Users' stages need not be thread-safe: they run one at a time.
@@ -68,20 +69,20 @@ class Epoch:
         tasks, batches = partial(self._tasks, worker, workers), partial(self._batches, pool)
         return webdataset.DataPipeline(tasks, self._fetch_ahead, batches)
 
-    def _tasks(self, mine: int, workers: int) -> Iterator[_Task]:
+    def _tasks(self, mine: int, workers: int) -> Iterator[Task]:
         """Workers take steps in turn, which is the order in which they are collected."""
         order, turn = EpochOrder(self.schedule, self.number), self.turn or threading.Lock()
         for step in range(self.first_step + mine, self.schedule.steps, workers):
             slots = order.slots(step)
             yield from (self._task(slot, len(slots), turn) for slot in slots)
 
-    def _task(self, slot: Slot, batch_size: int, turn: threading.Lock) -> _Task:
-        return _Task(slot, batch_size, turn, self._catalog(slot).open(slot.shard), Stats())
+    def _task(self, slot: Slot, batch_size: int, turn: threading.Lock) -> Task:
+        return Task(slot, batch_size, turn, self._catalog(slot).open(slot.shard), Stats())
 
     def _catalog(self, slot: Slot) -> Catalog:
         return self.schedule.lanes[slot.lane].sources[slot.source].catalog
 
-    def _fetch_ahead(self, tasks: Iterable[_Task]) -> Iterator[tuple[_Task, Future[Sample] | None]]:
+    def _fetch_ahead(self, tasks: Iterable[Task]) -> Iterator[tuple[Task, Future[Sample] | None]]:
         if not self.prefetch:
             yield from ((task, None) for task in tasks)
             return
@@ -89,7 +90,7 @@ class Epoch:
         pool = ThreadPoolExecutor(
             self.prefetch, "wdsvid-fetch", setattr, (interest, "lost", abandoned)
         )
-        ahead: deque[tuple[_Task, Future[Sample]]] = deque()
+        ahead: deque[tuple[Task, Future[Sample]]] = deque()
         try:
             for task in tasks:
                 ahead.append((task, pool.submit(self._plan, task)))
@@ -101,11 +102,15 @@ class Epoch:
             abandoned.set()
             pool.shutdown(wait=False, cancel_futures=True)
 
-    def _plan(self, task: _Task) -> Sample:
+    def _read(self, task: Task) -> Sample:
+        slot, wanted = task.slot, loaded_by(self.pipelines[task.slot.lane].planning)
+        return self._catalog(slot).read(slot.shard, slot.row, task.file, wanted)
+
+    def _plan(self, task: Task) -> Sample:
         """Open the sample, choose its clip, and fetch all that decoding it will read."""
         slot, pipeline = task.slot, self.pipelines[task.slot.lane]
         catalog = self._catalog(slot)
-        sample = catalog.read(slot.shard, slot.row, task.file)
+        sample = self._read(task)
         sample |= {"__url__": task.file.location, SEED: slot.seed}
         if self.numbered_by:
             is_joined = self.numbered_by == "location"
@@ -117,7 +122,7 @@ class Epoch:
         return sample
 
     def _batches(
-        self, pool: Pool, planned: Iterable[tuple[_Task, Future[Sample] | None]]
+        self, pool: Pool, planned: Iterable[tuple[Task, Future[Sample] | None]]
     ) -> Iterator[Delivery]:
         order, waiting, private = EpochOrder(self.schedule, self.number), iter(planned), Pool()
         for first in waiting:
@@ -138,18 +143,19 @@ class Epoch:
 
     def _batch(
         self,
-        members: Iterable[tuple[_Task, Future[Sample] | None]],
+        members: Iterable[tuple[Task, Future[Sample] | None]],
         memory: BatchMemory | Pool,
         pool: Pool,
         order: EpochOrder,
         report: Report,
     ) -> Sample:
-        filled, rows = [], memory if isinstance(memory, BatchMemory) else None
+        filled: list[tuple[Sample, bool]] = []
+        rows = memory if isinstance(memory, BatchMemory) else None
         for row, (task, future) in enumerate(members):
             if rows:
                 rows.start_row(row)
             with allocating_from(memory):
-                filled.append(self._fill(task, future, order, report))
+                filled += filter(None, [self._fill(task, future, order, report)])
         if self.collate_fn:
             with task.turn:
                 return self._collated(filled, self.collate_fn)
@@ -172,8 +178,8 @@ class Epoch:
         return collate(own) | {COLLATED: collate_fn(given)}
 
     def _fill(
-        self, task: _Task, future: Future[Sample] | None, order: EpochOrder, report: Report
-    ) -> tuple[Sample, bool]:
+        self, task: Task, future: Future[Sample] | None, order: EpochOrder, report: Report
+    ) -> tuple[Sample, bool] | None:
         """Return the slot's sample or a spare, and whether evaluation should ignore it."""
         slot, spares, is_reread = task.slot, 0, False
         others = self.schedule.lanes[slot.lane].samples - 1
@@ -196,7 +202,7 @@ class Epoch:
                     raise
             task, future = self._task(following, task.batch_size, task.turn), None
 
-    def _finish(self, task: _Task, future: Future[Sample] | None, total: Stats) -> Sample:
+    def _finish(self, task: Task, future: Future[Sample] | None, total: Stats) -> Sample:
         try:
             began = time.perf_counter()
             sample = future.result() if future else self._plan(task)

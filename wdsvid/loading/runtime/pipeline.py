@@ -1,21 +1,24 @@
 """A list of stages, divided by where each one runs."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, cast
 
 from wdsvid.errors import UsageError, about
+from wdsvid.loading.order.buckets import Bucket
 from wdsvid.loading.runtime.stats import Stats
 from wdsvid.loading.steering import steered
-from wdsvid.samples.batches import BOOKKEEPING, DATASET, PADDING
+from wdsvid.samples.batches import BOOKKEEPING, DATASET, PADDING, TRACE
 from wdsvid.shards.format.sample import Sample
 from wdsvid.stages.base import BuiltIn, Stage, Transform, check_order, describe, is_pure
 from wdsvid.stages.decode import Decode
 from wdsvid.stages.load import Load
 from wdsvid.stages.tensors import Normalize, Select, ToDevice
 from wdsvid.storage.ranges import File
+
+Stages = Iterable[Transform]
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,22 @@ class Pipeline:
     @property
     def stages(self) -> list[Transform]:
         return [*self.planning, *self.decoding, *self.on_device]
+
+
+def pipelines_of(
+    given: Stages | Callable[[Bucket], Stages], buckets: Sequence[Bucket], is_collated_here: bool
+) -> list[Pipeline]:
+    if not buckets:
+        return [Pipeline.of(given, is_collated_here)]  # type: ignore[arg-type]
+    if not callable(given) or not all(isinstance(bucket, Bucket) for bucket in buckets):
+        raise UsageError(
+            "with a list of wdsvid.Bucket as `buckets`, the pipeline is a function that takes a "
+            "bucket and returns its stages."
+        )
+    pipelines = [Pipeline.of(given(bucket), is_collated_here) for bucket in buckets]
+    if len({pipeline.to_device for pipeline in pipelines}) > 1:
+        raise UsageError("give every bucket's pipeline the same ToDevice.")
+    return pipelines
 
 
 def _with_reading(stages: list[Transform]) -> list[Transform]:
@@ -113,5 +132,5 @@ def _checked(stage: Transform, name: str, sample: Sample) -> Sample:
             f"{place}: stage {name} returned {type(result).__name__}, not a sample. Return the "
             "dict; to leave samples out, use `where` or give the stage a `condition`."
         )
-    carried = ("__key__", DATASET, PADDING, *BOOKKEEPING)
+    carried = ("__key__", DATASET, PADDING, *BOOKKEEPING, *TRACE)
     return result | {key: sample[key] for key in carried if key in sample and key not in result}

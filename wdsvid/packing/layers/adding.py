@@ -1,7 +1,6 @@
 """`add_layer`: new captions, labels, scores, tracks and arrays, from a table or from records."""
 
 import hashlib
-import logging
 import pickle
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -11,11 +10,11 @@ from unicodedata import normalize
 
 import numpy as np
 
-from wdsvid.errors import Error, UsageError, about, check_choice, counted, one_line
+from wdsvid.errors import Error, UsageError, about, check_choice, counted
 from wdsvid.packing.layers.changes import changes_of, follows_frames
 from wdsvid.packing.layers.folder import LayerFolder
-from wdsvid.packing.layers.runs import Made, Run, write_run
-from wdsvid.packing.layers.writing import REPLACE, LayerJob, LayerSummary
+from wdsvid.packing.layers.runs import Made, Run, RunReceipt, write_run
+from wdsvid.packing.layers.writing import REPLACE, LayerJob, LayerSummary, report
 from wdsvid.redaction import redacted
 from wdsvid.shards.dataset import Dataset, subset_of
 from wdsvid.shards.format.index import Index
@@ -29,8 +28,6 @@ from wdsvid.sources.parsing.text import check_encoding
 from wdsvid.storage.locations import Location, Locations
 from wdsvid.storage.ranges import chunks
 
-_log = logging.getLogger("wdsvid")
-
 
 def add_layer(
     dataset: Dataset | Locations,
@@ -42,7 +39,7 @@ def add_layer(
     overwrite: bool = False,
     quiet: bool = False,
 ) -> LayerSummary:
-    """Add values to a packed dataset's samples, as a layer. The same call adds only what is missing.
+    """Add values to a dataset's samples, as a layer. The same call adds only what is missing.
 
     `caption`, `label` and `tracks` replace the base's, arrays become fields, and other values join
     `meta`. The summary that is returned lists the rows that matched no sample, as `unmatched`.
@@ -67,14 +64,6 @@ def add_layer(
         summary = job.run(adder)
     summary.unmatched = unmatched
     return report(summary, quiet)
-
-
-def report(summary: LayerSummary, quiet: bool) -> LayerSummary:
-    if not quiet:
-        print(summary)
-    for remark in summary.remarks() if quiet else ():
-        _log.warning("wdsvid: %s: %s", summary.location, one_line(remark))
-    return summary
 
 
 class _Adder:
@@ -165,10 +154,14 @@ class _Adder:
                 runs.append(Run(number, shard, rows, [matched[row][1] for row in rows]))
         return runs
 
-    def make(self, runs: list[Run], scratch: Path, advance: Callable[[int], None]) -> None:
+    def make(
+        self, runs: list[Run], scratch: Path, advance: Callable[[int], None]
+    ) -> list[RunReceipt]:
+        receipts = []
         for run in runs:
-            write_run(self._folder, scratch, run, self._samples(run))
+            receipts.append(write_run(self._folder, scratch, run, self._samples(run)))
             advance(len(run.rows))
+        return receipts
 
     def _samples(self, run: Run) -> Iterator[Made]:
         index = self._subset.catalog.index(run.number)

@@ -70,7 +70,7 @@ def file_name(shard: Shard, middle: str, sha256: str, suffix: str) -> str:
     return f"{split(shard.location)[1].removesuffix('.tar')}{middle}-{sha256[:12]}{suffix}"
 
 
-def write_run(output: Output, scratch: Path, run: Run, samples: Iterable[Made | str]) -> None:
+def write_run(output: Output, scratch: Path, run: Run, samples: Iterable[Made | str]) -> RunReceipt:
     """The samples come in the order of their rows. A text says why one was skipped."""
     receipt = RunReceipt()
     with output.draft(scratch) as file:
@@ -93,3 +93,4 @@ def write_run(output: Output, scratch: Path, run: Run, samples: Iterable[Made | 
         output.write(f"{STATE_FOLDER}/{run.receipt_name}", pack_value(content), scratch)
         if receipt.tar:
             output.publish(file, receipt.tar.url)
+    return receipt

@@ -2,10 +2,11 @@
 
 import hashlib
 import json
+import logging
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -23,6 +24,8 @@ from wdsvid.shards.layers.members import CLIP_SHAPES
 from wdsvid.storage.locations import split
 from wdsvid.storage.ranges import MemoryBytes
 from wdsvid.storage.store import Store
+
+_log = logging.getLogger("wdsvid")
 
 REPLACE = "To replace it, give overwrite=True (or --overwrite); or choose another name."
 _MOST_SHOWN = 5
@@ -58,11 +61,21 @@ class LayerSummary:
         ]
 
 
+def report(summary: LayerSummary, quiet: bool) -> LayerSummary:
+    if not quiet:
+        print(summary)
+    for remark in summary.remarks() if quiet else ():
+        _log.warning("wdsvid: %s: %s", summary.location, one_line(remark))
+    return summary
+
+
 class Maker(Protocol):
     def runs(self, covers: Sequence[Cover | None], rows_of: Callable[[int], Any]) -> list[Run]:
         """What the layer lacks. `rows_of` gives its rows for a shard's number."""
 
-    def make(self, runs: list[Run], scratch: Path, advance: Callable[[int], None]) -> None:
+    def make(
+        self, runs: list[Run], scratch: Path, advance: Callable[[int], None]
+    ) -> list[RunReceipt]:
         """Call `write_run` for each."""
 
 
@@ -75,7 +88,7 @@ class LayerJob:
     quiet: bool
     task: tuple[int, int] = (0, 1)
 
-    def run(self, maker: Maker, on_begun: Callable[[], None] = bool) -> LayerSummary:
+    def run(self, maker: Maker) -> LayerSummary:
         folder, (task, tasks) = self.folder, self.task
         folder.check_is_no_dataset()
         with explaining_failures(folder.location), Locks(folder) as locks:
@@ -84,7 +97,6 @@ class LayerJob:
                     kept, runs = self._take_up(maker, locks)
                 finally:
                     folder.tidy()
-            on_begun()
             if runs is None:
                 return LayerSummary(folder.location, sum(one.nsamples for one in kept.covers))
             start, stop = (-(-n * len(runs) // tasks) for n in (task, task + 1))
@@ -93,17 +105,20 @@ class LayerJob:
             receipts = self._receipts(share)
             lacking = [run for run, receipt in zip(share, receipts, strict=True) if not receipt]
             total, left = (sum(len(run.rows) for run in some) for some in (share, lacking))
+            made = []
             if lacking:
                 with (
                     folder.scratch(f"task-{task}") as scratch,
                     progress_bar(split(folder.location)[1], total, self.quiet) as advance,
                 ):
                     advance(total - left)
-                    maker.make(lacking, scratch, advance)
+                    made = maker.make(lacking, scratch, advance)
         with folder.settling():
             summary = self._finish(kept, runs)
             folder.tidy()
-        return replace(summary, written=max(0, left - len(summary.skipped)))
+        summary.written = sum(len(receipt.rows) for receipt in made)
+        summary.skipped = summary.skipped or [one for receipt in made for one in receipt.skipped]
+        return summary
 
     def _take_up(self, maker: Maker, locks: Locks) -> tuple[LayerManifest, list[Run] | None]:
         """The layer to add to, and the runs; None if there is nothing to do."""

@@ -88,6 +88,10 @@ class RecordedClip:
     size: list[int]  # Width and height.
     shape: list[int]  # The height, width and frames of its bucket, or else its own.
 
+    @property
+    def matrices(self) -> NDArray[np.float64]:
+        return np.array([[*rows, [0, 0, 1]] for rows in self.transform], np.float64)
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class StoredArray:

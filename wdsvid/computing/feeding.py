@@ -1,0 +1,93 @@
+"""The batches that a model is given: fixed by the runs alone, and traced to their clips."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from functools import cache, partial
+from operator import attrgetter
+from typing import Any
+
+from wdsvid.errors import Error, UnavailableError, UsageError
+from wdsvid.fields.arrays import ArrayRows, has_time
+from wdsvid.fields.base import Field
+from wdsvid.fields.frames import FrameFacts, SourceToOutput
+from wdsvid.fields.pixels import Portraits
+from wdsvid.loading.order.schedule import EpochOrder, Slot
+from wdsvid.loading.runtime.epoch import Epoch, Report, Task
+from wdsvid.samples.batches import CLIP_FRAMES, CLIP_TRANSFORM, ORIGIN
+from wdsvid.shards.format.sample import Sample, sample_name
+from wdsvid.shards.layers.overlay import overlaid, stand_in
+from wdsvid.stages.decode import Decode
+from wdsvid.view.video import Video
+
+
+@dataclass
+class Provenance:
+    """What a sample was before any stage, and how the layers that were read had changed it."""
+
+    row: int
+    key: str
+    base: dict[str, Any]
+    said: dict[str, Any] = field(default_factory=dict)
+    meta: dict[str, Any] = field(default_factory=dict)
+    is_of_clip: bool = False  # Whether anything in it depends on the frames that were chosen.
+
+
+@dataclass(frozen=True)
+class FixedPass(Epoch):
+    """A damaged sample that may be skipped leaves a gap, and gets no spare."""
+
+    steps: Sequence[Sequence[Slot]] = ()
+
+    def _tasks(self, mine: int, workers: int) -> Iterator[Task]:
+        turn = self.turn or threading.Lock()
+        for slots in self.steps[mine::workers]:
+            yield from (self._task(slot, len(slots), turn) for slot in slots)
+
+    def _read(self, task: Task) -> Sample:
+        catalog, place = self._catalog(task.slot), (task.slot.shard, task.slot.row, task.file)
+        key, base = catalog.locate(*place[:2]).key, cache(partial(catalog.read_base, *place))
+        layers = catalog.read_layers(*place)
+        copy = next((one.base for one in layers if one.base), None) or stand_in(base())
+        origin = Provenance(task.slot.row, key, copy)
+        for layer in layers:
+            origin.said |= layer.said
+            origin.meta |= layer.meta
+        sample = overlaid(key, sample_name(task.file.location, key), base, layers)
+        sample[ORIGIN] = origin
+        if self._decode(task):
+            sample[CLIP_FRAMES] = FrameFacts(attrgetter("frame_indices"))
+            sample |= {CLIP_TRANSFORM: SourceToOutput()} if sample["video"].width else {}
+        return sample
+
+    def _plan(self, task: Task) -> Sample:
+        sample = super()._plan(task)
+        if decode := self._decode(task):
+            others = (one for name, one in sample.items() if name != "video" and name[:2] != "__")
+            is_of_clip = decode.rgb or "track" in sample or any(map(_follows_clip, others))
+            sample[ORIGIN].is_of_clip = is_of_clip
+        return sample
+
+    def _decode(self, task: Task) -> Decode | None:
+        stages = self.pipelines[task.slot.lane].decoding
+        return stages[0] if stages and isinstance(stages[0], Decode) else None
+
+    def _fill(
+        self, task: Task, future: Future[Sample] | None, order: EpochOrder, report: Report
+    ) -> tuple[Sample, bool] | None:
+        try:
+            return self._finish(task, future, report.stats), False
+        except (UsageError, UnavailableError):
+            raise
+        except Error as error:
+            if not self.skip_errors:
+                raise
+            report.skipped.append(str(error))
+            return None
+
+
+def _follows_clip(value: Any) -> bool:
+    if isinstance(value, ArrayRows):
+        return has_time(value.stored) or bool(value.stored.clip)
+    return isinstance(value, Field | Video) and not isinstance(value, Portraits)
