@@ -86,7 +86,7 @@ def _in_source(part: CheckedPart, clip: RecordedClip, width: int, height: int) -
     frames = np.ravel(clip.frame_indices).tolist()
     firsts = {frames.index(frame) for frame in frames}
     back = np.broadcast_to(np.linalg.inv(clip.matrices), (len(frames), 3, 3)).astype(np.float64)
-    shown, detections, masks = Geometry.whole(*clip.size[:2]), [], []
+    shown, detections, masks = Geometry.whole(clip.size[0], clip.size[1]), [], []
     for n, box, confidence in (one for one in part.detections if one[0] in firsts):
         mapped = shown.warped(back[[n]], width, height).map_boxes(np.array([box]))[0]
         if has_area(mapped):

@@ -73,8 +73,8 @@ def _pin(sample: Sample, name: str, clip: RecordedClip) -> None:
     video, pinned = sample["video"], state_of(sample).pinned
     if pinned and pinned[0] != clip:
         raise UsageError(
-            f"{name!r} was computed from another clip than an array that is loaded with it. Compute "
-            "both with one pipeline and seed."
+            f"{name!r} was computed from another clip than an array that is loaded with it. "
+            "Compute both with one pipeline and seed."
         )
     if not pinned:
         if not video.view.is_whole:
