@@ -161,7 +161,7 @@ def test_the_same_call_adds_only_what_is_missing_and_other_values_need_overwrite
     add(shards, "scores", more)
     before, folder = tree(shards / "layers"), shards / "layers"
     assert add(shards, "scores", more).written == 0
-    with pytest.raises(wdsvid.UsageError, match="other values than record 0. .*overwrite=True"):
+    with pytest.raises(wdsvid.UsageError, match=r"other values than record 0\. .*overwrite=True"):
         add(shards, "scores", [SCORES[0] | {"score": 5}])
     assert tree(folder) == before
     append_two(shards)

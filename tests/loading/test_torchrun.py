@@ -15,7 +15,7 @@ from tests.loading import train
 pytestmark = pytest.mark.slow
 
 
-def torchrun(ranks, *arguments):
+def torchrun(ranks, *arguments, module="tests.loading.train"):
     launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
     launcher += [
         "--master-addr=127.0.0.1",
@@ -29,7 +29,7 @@ def torchrun(ranks, *arguments):
         "OMP_NUM_THREADS": "1",
     }
     return subprocess.run(
-        [*launcher, "-m", "tests.loading.train", *map(str, arguments)],
+        [*launcher, "-m", module, *map(str, arguments)],
         cwd=Path(__file__).parents[2],
         env=environment,
         capture_output=True,

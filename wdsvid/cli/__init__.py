@@ -8,6 +8,7 @@ import click
 from wdsvid import Error, __version__
 from wdsvid.cli.bench import bench
 from wdsvid.cli.demo import demo
+from wdsvid.cli.layer import layer
 from wdsvid.cli.look import extract, info, preview
 from wdsvid.cli.pack import merge, pack
 from wdsvid.cli.verify import index, verify
@@ -30,7 +31,7 @@ class _Group(click.Group):
 
 @click.group(
     cls=_Group,
-    commands=[pack, merge, verify, index, info, preview, extract, bench, demo],
+    commands=[pack, merge, layer, verify, index, info, preview, extract, bench, demo],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="wdsvid")

@@ -10,7 +10,7 @@ import click
 
 import wdsvid
 from wdsvid.cli import options
-from wdsvid.errors import counted, printable
+from wdsvid.errors import counted, one_line, printable
 
 _BAR = 24
 
@@ -18,18 +18,21 @@ _BAR = 24
 @click.command()
 @click.argument("dataset")
 @options.where
+@options.layers
 @click.option(
     "--clip-frames", default=49, show_default=True, help="Warn of videos shorter than this."
 )
 @options.as_json
-def info(dataset: str, where: str | None, clip_frames: int, as_json: bool) -> None:
+def info(
+    dataset: str, where: str | None, layers: tuple[str, ...], clip_frames: int, as_json: bool
+) -> None:
     """Summarise a dataset from its indexes, and warn of what will hurt.
 
     Example: wdsvid info shards
     """
     from wdsvid.explore.overview import overview_of
 
-    overview = overview_of(wdsvid.Dataset(dataset, where), clip_frames)
+    overview = overview_of(wdsvid.Dataset(dataset, where, layers=layers), clip_frames)
     if as_json:
         click.echo(json.dumps(asdict(overview), indent=1))
         return
@@ -48,6 +51,10 @@ def info(dataset: str, where: str | None, clip_frames: int, as_json: bool) -> No
     for name, kinds in overview.fields.items():
         counts_by_kind = (f"{kind} in {counted(n, 'sample')}" for kind, n in kinds.items())
         click.echo(printable(f"  {name:>16} {', '.join(counts_by_kind)}"))
+    if overview.layers:
+        click.echo("\nlayers (used only if named, as with --layer)")
+    for layer in overview.layers:
+        click.echo(f"  {one_line(str(layer))}")
     for warning in overview.warnings:
         click.echo(f"\nWarning. {warning}")
 
@@ -66,6 +73,7 @@ def info(dataset: str, where: str | None, clip_frames: int, as_json: bool) -> No
 )
 @click.option("--key", "keys", multiple=True, help="Show the sample of this key or source.")
 @options.where
+@options.layers
 @click.option(
     "--preset", type=click.Choice(options.PRESETS), help="Show what this gives the model."
 )
@@ -80,6 +88,7 @@ def preview(
     count: int,
     keys: tuple[str, ...],
     where: str | None,
+    layers: tuple[str, ...],
     preset: str | None,
     settings: dict[str, str],
     seed: int,
@@ -95,11 +104,11 @@ def preview(
     check_suffix(out)
     if settings and not preset:
         raise wdsvid.UsageError("--set gives a preset's parameters. Add --preset.")
-    data = wdsvid.Dataset(dataset, where)
+    data = wdsvid.Dataset(dataset, where, layers=layers)
     if unknown := [key for key in keys if key not in data]:
         raise wdsvid.Error(f"{dataset}: no sample has the key or source {unknown[0]!r}. Check it.")
     if keys:
-        data = wdsvid.Dataset(dataset, f"key in {[*keys]} or source in {[*keys]}")
+        data = wdsvid.Dataset(dataset, f"key in {[*keys]} or source in {[*keys]}", layers=layers)
     _check_not_empty(data, dataset)
     shown: list[Any]
     if preset:
@@ -117,14 +126,15 @@ def preview(
 @click.argument("dataset")
 @click.option("-o", "--out", required=True, type=click.Path(path_type=Path), help="A new folder.")
 @options.where
-def extract(dataset: str, out: Path, where: str | None) -> None:
+@options.layers
+def extract(dataset: str, out: Path, where: str | None, layers: tuple[str, ...]) -> None:
     """Write samples back out as videos, annotation JSON, masks and fields, which `pack` reads.
 
     Example: wdsvid extract shards -o videos --where "people >= 2"
     """
     from wdsvid.explore import extract
 
-    _check_not_empty(data := wdsvid.Dataset(dataset, where), dataset)
+    _check_not_empty(data := wdsvid.Dataset(dataset, where, layers=layers), dataset)
     extract.extract(data, out)
     click.echo(printable(f"Wrote {counted(len(data), 'sample')} to {out}"))
 

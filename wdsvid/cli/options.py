@@ -25,6 +25,9 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print the result
 where = click.option(
     "--where", metavar="CONDITION", help='Only such samples, as in "frames >= 49".'
 )
+layers = click.option(
+    "--layer", "layers", metavar="NAME", multiple=True, help="Use this layer, by name or path."
+)
 settings = click.option(
     "--set",
     "settings",

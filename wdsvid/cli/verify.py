@@ -12,16 +12,19 @@ from wdsvid.errors import counted, one_line
 @click.command()
 @click.argument("dataset")
 @click.option("--deep", is_flag=True, help="Also decode every frame, sound, mask and field.")
+@options.layers
 @options.workers
 @options.as_json
-def verify(dataset: str, deep: bool, workers: int | None, as_json: bool) -> None:
-    """Check the manifest, indexes and checksums. Exit with status 1 if anything is damaged.
+def verify(
+    dataset: str, deep: bool, layers: tuple[str, ...], workers: int | None, as_json: bool
+) -> None:
+    """Check the manifest, indexes, checksums and layers. Exit with status 1 if anything is damaged.
 
     Example: wdsvid verify shards --deep
     """
     from wdsvid.packing import executors, verify
 
-    verdict = verify.verify(dataset, deep, workers or executors.usable_cores())
+    verdict = verify.verify(dataset, deep, workers or executors.usable_cores(), layers)
     if as_json:
         click.echo(json.dumps({"ok": not verdict.problems, **asdict(verdict)}, indent=1))
     else:
@@ -31,6 +34,8 @@ def verify(dataset: str, deep: bool, workers: int | None, as_json: bool) -> None
         click.echo(
             f"{found} in {counted(verdict.samples, 'sample')} and "
             f"{counted(verdict.shards, 'shard')}"
+            + f", with {counted(verdict.layers, 'layer')}"
+            * bool(verdict.layers)
         )
     raise SystemExit(int(bool(verdict.problems)))
 

@@ -96,7 +96,7 @@ def _write_sample(sample: Sample, base: Path) -> None:
         ],
     }
     if stored := sample["fields"]:
-        stored.members().check()
+        stored.check()
         fields["fields"] = {
             name: _write_field(one, Path(f"{base}.{_plain(name)}")) for name, one in stored.items()
         }
@@ -112,6 +112,11 @@ def _copy(data: Bytes, path: Path) -> Path:
 def _write_field(field: StoredField, base: Path) -> dict[str, Any]:
     """Return its entry in the JSON."""
     if isinstance(field, StoredArray):
+        if field.clip:
+            raise Error(
+                f"{field.name}: it was computed from one clip, which files cannot record. Leave its "
+                "layer out, or copy the samples with `wdsvid.pack(dataset, out)`."
+            )
         entry: dict[str, Any] = {"array": _copy(field.data, Path(f"{base}.safetensors")).name}
         if field.frame_rows is not None:
             entry["rows"] = field.rows_of(np.arange(len(field.timeline.frames))).tolist()

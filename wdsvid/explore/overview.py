@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from rich.filesize import decimal
 
 from wdsvid.errors import counted
+from wdsvid.packing.layers.inspecting import LayerFacts, layers_of
 from wdsvid.shards.dataset import Dataset, indexed_facts, subset_of, table_of
 from wdsvid.shards.format.facts import FIELD_KINDS
 
@@ -31,6 +32,7 @@ class Overview:
     with_caption: int
     stills: int
     fields: dict[str, dict[str, int]]  # By name and then kind, how many samples have each.
+    layers: list[LayerFacts]
     distributions: dict[str, dict[str, int]]
     warnings: list[str]
 
@@ -66,6 +68,7 @@ def overview_of(dataset: Dataset, clip_frames: int = 49) -> Overview:
         with_caption=int(table["has_caption"].sum()),
         stills=int(table["is_image"].sum()),
         fields=_fields(table[FIELD_KINDS]),
+        layers=list(layers_of(subset.catalog)),
         distributions={
             "duration": _durations(table["duration"]),
             "resolution": _commonest(zip(resolutions, counts.tolist(), strict=True)),

@@ -88,10 +88,11 @@ def summary(overview: Overview, thumbnails: Sequence[Image.Image]) -> str:
         )
         grid = "display:grid;grid-template-columns:fit-content(130px) auto;gap:0 6px"
         charts.append(f'<div><b>{title}</b><div style="{grid}">{bars}</div></div>')
-    warnings = "".join(f"<div>⚠ {_text(warning)}</div>" for warning in overview.warnings)
+    lines = [*(f"Layer {one}" for one in overview.layers), *(f"⚠ {w}" for w in overview.warnings)]
+    notes = "".join(f"<div>{_text(line)}</div>" for line in lines)
     strip = _image(row_of(thumbnails, _PANEL_HEIGHT), "thumbnails") if thumbnails else ""
     return (
         f'<div style="{_ROW}">'
-        f'<div style="width:100%"><b>{_text(overview.headline)}</b>{warnings}</div>'
+        f'<div style="width:100%"><b>{_text(overview.headline)}</b>{notes}</div>'
         f'{"".join(charts)}<div style="width:100%">{strip}</div></div>'
     )

@@ -16,6 +16,7 @@ from wdsvid.media.read.decode import decode_frames
 from wdsvid.media.streams import VideoStream
 from wdsvid.packing.executors import Death, ProcessPool
 from wdsvid.packing.finish import publish_manifest, tidy
+from wdsvid.packing.layers.inspecting import cover_problems, covers_to_check, layer_names
 from wdsvid.packing.locks import Locks
 from wdsvid.packing.output import Output, explaining_failures
 from wdsvid.packing.ownership import listed_shards
@@ -52,10 +53,12 @@ class Problem:
 class Verdict:
     shards: int
     samples: int
+    layers: int = 0
     problems: list[Problem] = field(default_factory=list)
 
 
-def verify(location: str, deep: bool, workers: int) -> Verdict:
+def verify(location: str, deep: bool, workers: int, layers: Sequence[str] = ()) -> Verdict:
+    """It checks the layers in the dataset's folder, and those that are named."""
     shards = (catalog := Catalog([location], Store())).shards
     verdict = Verdict(len(shards), sum(shard.count for shard in shards))
     with (
@@ -67,9 +70,22 @@ def verify(location: str, deep: bool, workers: int) -> Verdict:
                 problems = [Problem(shard.location, None, f"{shard.location}: {problems.cause}")]
             verdict.problems += problems
             advance(1)
+        for layer in dict.fromkeys([*layer_names(catalog), *layers]):
+            verdict.layers += 1
+            verdict.problems += (
+                Problem(layer, None, one) for one in _of_layer(catalog, layer, pool)
+            )
     if not verdict.problems:
         verdict.problems += _repeats(shards, lambda number: catalog.index(number).column("key"))
     return verdict
+
+
+def _of_layer(catalog: Catalog, layer: str, pool: ProcessPool) -> Iterator[str]:
+    try:
+        for (folder, _), causes in pool.map(cover_problems, covers_to_check(catalog, layer)):
+            yield from [f"{folder}: {causes.cause}"] if isinstance(causes, Death) else causes
+    except Error as error:
+        yield str(error)
 
 
 def _repeats(shards: Sequence[Shard], keys_of: Callable[[int], list[str]]) -> Iterator[Problem]:

@@ -58,7 +58,7 @@ class Catalog:
         literal: bool = False,
         layers: Sequence[Location] = (),
     ) -> None:
-        self._store = store
+        self.store = store
         expanded = [[pattern] if literal else _expand(pattern) for pattern in patterns]
         locations = [absolute(one) for its in expanded for one in its]
         listings = list(each(self._shards_at, locations, any(map(is_url, locations))))
@@ -72,7 +72,7 @@ class Catalog:
         self._forget_indexes()
 
     def __getstate__(self) -> dict[str, Any]:
-        kept = "_store", "shards", "counts", "pattern_numbers", "layers", "is_remote"
+        kept = "store", "shards", "counts", "pattern_numbers", "layers", "is_remote"
         return {name: getattr(self, name) for name in kept}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -95,7 +95,7 @@ class Catalog:
         with self._opened_index(number, lazily=False) as index:
             covers = filter(None, (layer.covers[number] for layer in self.layers))
         if self.layers:
-            index = LayeredIndex(index, [CoverIndex(*one, self._store) for one in covers])
+            index = LayeredIndex(index, [CoverIndex(*one, self.store) for one in covers])
         with self._lock:
             if self._indexes.setdefault(number, index) is index:
                 self._cached_samples += index.count
@@ -118,7 +118,7 @@ class Catalog:
 
     def open(self, number: int) -> File:
         shard = self.shards[number]
-        return File(shard.location, self._store, shard.sha256)
+        return File(shard.location, self.store, shard.sha256)
 
     def read(self, number: int, row: int, file: File, wanted: Collection[str] = ()) -> Sample:
         """Read a sample through `file`, which `open` gave for this shard.
@@ -153,7 +153,7 @@ class Catalog:
 
     @property
     def may_be_cached(self) -> bool:
-        return self.is_remote and self._store.cache is not None
+        return self.is_remote and self.store.cache is not None
 
     def input_of(self, number: int, row: int) -> tuple[Sample, dict[str, str]]:
         """A sample, and the digests of what it was made from."""
@@ -193,14 +193,14 @@ class Catalog:
     def _read_layer_page(self, depth: int, number: int, page: int) -> list[bytes]:
         cover = self.layers[depth].covers[number]
         assert cover
-        return CoverIndex(*cover, self._store, lazily=True).page(page)
+        return CoverIndex(*cover, self.store, lazily=True).page(page)
 
     @contextmanager
     def _opened_index(self, number: int, lazily: bool) -> Iterator[Index]:
         shard = self.shards[number]
         content, is_right = f"index {shard.index_crc} of {shard.sha256}", False
         try:
-            index = Index(shard.location, self._store, content, lazily)
+            index = Index(shard.location, self.store, content, lazily)
             if (index.count, index.sha256) != (shard.count, shard.sha256):
                 raise Error(
                     f"{shard.location}: its index and {MANIFEST_NAME} come from different runs of "
@@ -211,7 +211,7 @@ class Catalog:
             is_right = shard.index_crc in (None, index.crc)
         finally:
             if not is_right:
-                self._store.forget(content)
+                self.store.forget(content)
 
     def _shards_at(self, location: str) -> list[Shard]:
         if is_url(location) and (is_chained(location) or (is_http(location) and "?" in location)):
@@ -222,10 +222,10 @@ class Catalog:
             )
         folder, name = split(location)
         if name.endswith(".tar") and not Path(location).is_dir():
-            index = Index(location, self._store)
+            index = Index(location, self.store)
             crc = index.crc if index.has_locators else None
             return [Shard(location, index.count, index.filesize, index.sha256, (), crc)]
-        return read_manifest(folder if name == MANIFEST_NAME else location, self._store)
+        return read_manifest(folder if name == MANIFEST_NAME else location, self.store)
 
 
 def _extent(places: Places) -> tuple[int, int]:

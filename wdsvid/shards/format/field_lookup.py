@@ -71,6 +71,11 @@ class Fields(Mapping[str, StoredField]):
     def __repr__(self) -> str:
         return f"<Fields {self.kinds}>"
 
+    def check(self) -> None:
+        """Check every byte."""
+        if self.kinds:
+            self.members().check()
+
     def members(self) -> FieldMembers:
         """For wdsvid's own use, as is `adopt`."""
         if self._members is not None:

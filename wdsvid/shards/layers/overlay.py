@@ -15,7 +15,7 @@ from wdsvid.shards.format.facts import FIELD_KINDS
 from wdsvid.shards.format.index import Index, too_large
 from wdsvid.shards.format.sample import Sample
 from wdsvid.shards.format.stored_fields import StoredField
-from wdsvid.shards.layers.index import CoverIndex
+from wdsvid.shards.layers.index import CoverIndex, in_layer
 from wdsvid.shards.layers.members import CLIP_SHAPES, LayerSample
 from wdsvid.view.geometry import Geometry
 from wdsvid.view.video import Video
@@ -151,7 +151,17 @@ class LayeredFields(Mapping[str, StoredField]):
             raise KeyError(f"{self._media.name}: it has no field {name!r}, only {[*self]}.")
         if name not in self._above:
             return cast(StoredField, self._below.get(name))
-        return self._above[name].field(name, cast(VideoStream, _Later(lambda: self._media.video)))
+        return self._above[name].field(name, self._timeline)
+
+    def check(self) -> None:
+        self._below.check()
+        for layer in set(self._above.values()):
+            with in_layer(layer.subject):
+                layer.field_members(self._timeline).check()
+
+    @property
+    def _timeline(self) -> VideoStream:
+        return cast(VideoStream, _Later(lambda: self._media.video))
 
     def __repr__(self) -> str:
         return f"<Fields {self.kinds}>"
