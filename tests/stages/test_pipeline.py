@@ -61,6 +61,7 @@ def test_every_stage_is_above_or_in_a_preset_and_pickles():
         *presets.audio_visual(sample_rate=16000, mel=True),
         wdsvid.stages.Apply(torch.neg),
         wdsvid.stages.Load("depth"),
+        wdsvid.stages.PickCaption("captions", [1, 2]),
         wdsvid.stages.RandomResizedCrop(8),
         wdsvid.stages.SampleFrames(2),
     ]

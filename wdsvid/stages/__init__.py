@@ -4,7 +4,7 @@ from wdsvid.stages import functional
 from wdsvid.stages.apply import Apply
 from wdsvid.stages.audio import AddAudio, AddAudioWindow
 from wdsvid.stages.base import Stage
-from wdsvid.stages.captions import DropCaption, PrefixCaption
+from wdsvid.stages.captions import DropCaption, PickCaption, PrefixCaption
 from wdsvid.stages.decode import Decode
 from wdsvid.stages.faces import CropFaces, PickReferences
 from wdsvid.stages.geometry import (
@@ -45,6 +45,7 @@ __all__ = [
     "MultiScaleCrop",
     "Normalize",
     "Parse",
+    "PickCaption",
     "PickReferences",
     "PickTrack",
     "PrefixCaption",
