@@ -1,13 +1,15 @@
 """The manual's recipes, with the real trainers."""
 
+import shutil
 from types import SimpleNamespace
 
 import pytest
 import torch
 
 import wdsvid
-from tests.helpers import contents
+from tests.helpers import contents, packed
 from tests.manual import recipe
+from tests.scenes import write_numbered
 from wdsvid import stages
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
@@ -75,6 +77,61 @@ def test_lightning_fits_validates_tests_and_predicts(numbered, names):
     trainer.test(module)
     assert torch.cat(trainer.predict(module)).tolist() == list(range(23))
     assert evaluated == 5 * list(range(23))
+
+
+@pytest.mark.parametrize("epoch_size", [None, 18])
+def test_lightning_resumes_after_an_append(numbered, tmp_path, epoch_size):
+    import lightning
+
+    shards = shutil.copytree(numbered, tmp_path / "shards")
+
+    def load():
+        return wdsvid.Loader(shards, PIPELINE, 6, epoch_size=epoch_size)
+
+    def fit(checkpoint=None):
+        trained = []
+
+        class Module(lightning.LightningModule):
+            def train_dataloader(self):
+                return load()
+
+            def __init__(self):
+                super().__init__()
+                self.weight = torch.nn.Parameter(torch.ones(1))
+
+            def training_step(self, batch):
+                trained.append(batch)
+                return self.weight.sum()
+
+            def configure_optimizers(self):
+                return torch.optim.SGD(self.parameters(), 0.1)
+
+        saver = lightning.pytorch.callbacks.ModelCheckpoint
+        saving = [
+            saver("saved", "{step}", save_top_k=-1, every_n_train_steps=1),
+            saver("saved", "{epoch}", save_top_k=-1),
+        ]
+        lightning.Trainer(
+            accelerator="cpu",
+            max_epochs=3,
+            reload_dataloaders_every_n_epochs=0 if epoch_size else 1,
+            logger=False,
+            enable_progress_bar=False,
+            enable_checkpointing=not checkpoint,
+            callbacks=[] if checkpoint else saving,
+        ).fit(Module(), ckpt_path=checkpoint)
+        return trained
+
+    old = fit()
+    video = write_numbered(tmp_path / "new.mp4", 4)
+    packed([{"video": video, "source": f"new{n}.mp4"} for n in range(8)], shards, append=True)
+    loader = load()
+    new = [list(loader) for _ in range(3)]
+    assert (len(old), len(loader)) == (9, 3 if epoch_size else 5)
+    rests = {"step=1": old[1:3] + new[1], "epoch=0": new[1], "step=5": old[5:6]}
+    rests |= {"step=3": new[1]} if epoch_size else {}  # An epoch's last batch; see the manual.
+    for name, rest in rests.items():
+        assert contents(fit(f"saved/{name}.ckpt")) == contents(rest + new[2]), name
 
 
 def test_accelerate_ends_an_accumulation_as_with_a_prepared_dataloader(numbered, names):

@@ -9,12 +9,16 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any, Literal
 
+from numpy.typing import ArrayLike
+
 from wdsvid.errors import Error, UsageError, check_choice, check_integer, counted
+from wdsvid.loading.order.appends import appended_since
 from wdsvid.loading.order.buckets import Bucket
-from wdsvid.loading.order.mixing import Datasets, as_datasets, explain, listed, make_lanes
+from wdsvid.loading.order.mixing import Datasets, Mixture, as_datasets, explain, listed
 from wdsvid.loading.order.schedule import Schedule
 from wdsvid.loading.order.shuffles import ORDER_VERSION
-from wdsvid.loading.order.state import read_state, settings_of
+from wdsvid.loading.order.state import Order, read_state, subsets_of
+from wdsvid.loading.order.weighting import weighting_of
 from wdsvid.loading.ranks import check_not_copied, check_still_alone, place_in_world
 from wdsvid.loading.runtime.device import copy_ahead
 from wdsvid.loading.runtime.epoch import Delivery, Epoch, Report
@@ -54,6 +58,10 @@ class Loader:
         drop_last: Whether an epoch ends at the last whole global batch. By default as `shuffle`.
         drop_unusable: Whether samples may be left out, or are an error. By default as `drop_last`.
         weights: Each dataset's share of an epoch.
+        sample_weights: Samples are drawn in proportion to these. It is an expression over the
+            indexed facts, such as "meta.score", or a number for each sample.
+        balance: A column, such as "label", "source" or "meta.NAME", whose values are drawn
+            equally often.
         epoch_size: Samples in an epoch; by default all the usable ones.
         replacement: Draw each sample independently.
         buckets: Clip shapes, each with its batch size. Every video goes to one.
@@ -84,6 +92,8 @@ class Loader:
         drop_last: bool | None = None,
         drop_unusable: bool | None = None,
         weights: Sequence[float] | None = None,
+        sample_weights: str | ArrayLike | None = None,
+        balance: str | None = None,
         epoch_size: int | None = None,
         replacement: bool = False,
         buckets: Iterable[Bucket] = (),
@@ -103,8 +113,14 @@ class Loader:
             check_integer(name, count, 0)
         if order_version not in (None, 1, ORDER_VERSION):
             raise UsageError(f"order_version is {order_version!r}; give 1 or {ORDER_VERSION}.")
-        if replacement and not shuffle:
-            raise UsageError("replacement draws at random, so it cannot go with shuffle=False.")
+        draws = {
+            "replacement": replacement,
+            "sample_weights": sample_weights is not None,
+            "balance": balance is not None,
+        }
+        for name, is_given in draws.items():
+            if is_given and not shuffle:
+                raise UsageError(f"{name} draws at random, so it cannot go with shuffle=False.")
         self._workers = Workers(
             num_workers, worker_kind == "thread", multiprocessing_context, False
         )
@@ -129,10 +145,15 @@ class Loader:
         self._numbered_by: Literal["dataset", "location"] | None = None
         if len(items) > 1:
             self._numbered_by = "dataset" if len(datasets) > 1 else "location"
-        lanes, left_out = make_lanes(datasets, weights, epoch_size, stages, buckets, sizes, version)
+        weighting = weighting_of(sample_weights, balance, sum(map(len, datasets)))
+        self._mixture = Mixture(
+            datasets, weights, weighting, epoch_size, stages, buckets, sizes, version
+        )
+        (lanes, digest), left_out = self._mixture.lanes(), self._mixture.left_out
         flags = bool(shuffle), bool(replacement), bool(shuffle if drop_last is None else drop_last)
-        self._schedule = Schedule(lanes, int(seed), *flags, version, rank, world_size)
-        self._as_made, self._settings = self._schedule, settings_of(self._schedule)
+        schedule = Schedule(lanes, int(seed), *flags, version, rank, world_size)
+        self._as_made = self._order = Order.of(schedule, digest)
+        self._begun_earlier: dict[int, Order] = {}  # The epoch, if any, that an append interrupted.
         given = {"version": order_version, "drop_last": drop_last}
         self._adoptable = [name for name, value in given.items() if value is None]
 
@@ -145,7 +166,7 @@ class Loader:
             self._check_nothing_is_lost()
         if self.left_out and rank == 0:
             _log.warning("wdsvid left out %s", self._unusable)
-        _check_lanes(self._schedule, buckets)
+        _check_lanes(schedule, buckets)
         is_scattered = shuffle and version > 1 and rank == 0
         if is_scattered and any(subset_of(one).catalog.rereads_indexes for one in datasets):
             _log.warning(
@@ -158,8 +179,8 @@ class Loader:
         self._current_pass: object | None = None
 
     def __len__(self) -> int:
-        """The number of batches in a whole epoch, which is the same on every rank."""
-        return self._schedule.steps
+        """The number of batches in the whole of this epoch, which is the same on every rank."""
+        return self._order_of(self._epoch).schedule.steps
 
     def __iter__(self) -> Iterator[Any]:
         check_not_copied(*self._made_in)
@@ -193,11 +214,8 @@ class Loader:
         """
         check_integer("epoch", epoch, 0)
         if step is not None:
-            self._go_to(
-                *read_state(
-                    self._settings | {"epoch": epoch, "step": step}, self._settings, len(self)
-                )
-            )
+            order = self._order_of(int(epoch))
+            self._go_to(*read_state(order.settings | {"epoch": epoch, "step": step}, order))
         is_resumed = step is not None or (self._is_loaded and epoch == self._epoch)
         self._go_to(int(epoch), self._step if is_resumed else 0)
         self._is_loaded = is_resumed
@@ -209,18 +227,36 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """Where the training loop is, as a few JSON values that are the same on every rank."""
-        return {**copy.deepcopy(self._settings), "epoch": self._epoch, "step": self._step}
+        settings = self._order_of(self._epoch).settings
+        return {**copy.deepcopy(settings), "epoch": self._epoch, "step": self._step}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next pass continue from `state`, which `state_dict` returned."""
-        schedule = self._as_made
+        """Make the next pass continue from `state`, which `state_dict` returned.
+
+        If samples have been appended since, they join the next epoch that begins.
+        """
+        order = self._as_made
         if state.get("version") == 1:  # The first release's defaults were others.
             adopted: dict[str, Any] = {"version": 1, "drop_last": bool(state.get("drop_last"))}
-            schedule = replace(schedule, **{name: adopted[name] for name in self._adoptable})
-        settings = self._settings | {"version": schedule.version, "drop_last": schedule.drop_last}
-        self._go_to(*read_state(state, settings, schedule.steps))
-        self._schedule, self._settings = schedule, settings
-        if schedule.version != self._as_made.version and self._may_pick_others:
+            order = order.adopting({name: adopted[name] for name in self._adoptable})
+        saved, schedule = order, order.schedule
+        if appended := appended_since(state, subsets_of(schedule)):
+            lanes, digest = self._mixture.lanes(without=appended)
+            saved = Order.of(replace(schedule, lanes=lanes), digest)
+        self._go_to(*read_state(state, saved))
+        self._order = order
+        self._begun_earlier = {self._epoch: saved} if appended and self._step else {}
+        if len(self) != schedule.steps and schedule.rank == 0:
+            _log.warning(
+                "wdsvid finishes epoch %d without the %s appended since it began. len(loader) is "
+                "%d until then, and %d afterwards. Lightning asks for it again only with "
+                "reload_dataloaders_every_n_epochs=1.",
+                self._epoch,
+                counted(len(appended), "shard"),
+                len(self),
+                schedule.steps,
+            )
+        if schedule.version != self._as_made.schedule.version and self._may_pick_others:
             _log.warning(
                 "wdsvid resumes a checkpoint of 0.1.0 in its order, but now draws only people with "
                 'room for the whole clip. For the same draws, give SampleClip short="narrow".'
@@ -232,6 +268,9 @@ class Loader:
     def stats(self) -> dict[str, Any]:
         """Totals for the batches that this rank has received: time, reads and errors."""
         return self._stats.as_dict()
+
+    def _order_of(self, epoch: int) -> Order:
+        return self._begun_earlier.get(epoch, self._order)
 
     def _finished(self, batch: Sample, stages: Sequence[Transform]) -> Any:
         hidden: Collection[str] = BOOKKEEPING
@@ -246,7 +285,8 @@ class Loader:
         return {name: value for name, value in batch.items() if name not in hidden}
 
     def _check_nothing_is_lost(self) -> None:
-        may_drop = self._schedule.drop_last if self._drop_unusable is None else self._drop_unusable
+        drop_last = self._order.schedule.drop_last
+        may_drop = drop_last if self._drop_unusable is None else self._drop_unusable
         if self.left_out and not may_drop:
             raise Error(
                 f"an evaluation should see every sample, but the pipeline cannot use "
@@ -261,7 +301,7 @@ class Loader:
 
     def _deliveries(self) -> Generator[Delivery, None, None]:
         self._is_loaded = False
-        schedule, to_device = self._schedule, self._pipelines[0].to_device
+        schedule, to_device = self._order_of(self._epoch).schedule, self._pipelines[0].to_device
         # Workers are not sent the stages that they do not run, which may hold models on the GPU.
         pipelines = [Pipeline(one.planning, one.decoding, None, ()) for one in self._pipelines]
         epoch = Epoch(

@@ -1,4 +1,4 @@
-"""Conditions on indexed facts, such as ``frames >= 49 and has_audio``.
+"""Expressions over indexed facts, such as the condition ``frames >= 49 and has_audio``.
 
 The text is parsed into a tree, which this module interprets. It is never run as Python.
 """
@@ -36,28 +36,34 @@ class _Term(NamedTuple):
     value: Callable[[Columns], Any]
 
 
-class Condition:
-    def __init__(self, text: str) -> None:
-        self.text = text
+class _Expression:
+    def __init__(
+        self,
+        text: str,
+        role: str,
+        example: str,
+        read: Callable[[ast.expr], Callable[[Columns], Any]],
+    ) -> None:
+        self.text, self._role, self._example = text, role, example
         self._unseen: set[str] = set()  # The names of `meta` that no index has had so far.
         if not isinstance(text, str):
             self._refuse("it is not text")
         try:
             tree = ast.parse(text.strip(), mode="eval").body
             self._check_limits(tree)
-            self._test = self._truth(tree)
+            self._evaluate = read(tree)
         except UsageError:
             raise
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             self._refuse("it is not an expression")
 
-    def holds(self, columns: Columns, count: int) -> NDArray[np.bool_]:
-        """Whether each of the `count` samples that `columns` describes meets the condition."""
+    def values(self, columns: Columns, count: int) -> NDArray[Any]:
+        """Its value for each of the `count` samples that `columns` describes."""
         with np.errstate(all="ignore"):
-            return np.broadcast_to(self._test(columns), count)
+            return np.broadcast_to(self._evaluate(columns), count)
 
     def check_names(self) -> None:
-        """After `holds` has seen every index: a name that none of them has is misspelt."""
+        """After it has been evaluated on every index: a name that none of them has is misspelt."""
         if self._unseen:
             self._refuse(f"no sample has {min(self._unseen)!r} in its meta")
 
@@ -73,8 +79,8 @@ class Condition:
 
     def _refuse(self, cause: str) -> NoReturn:
         raise UsageError(
-            f"cannot use the condition {self.text!r}: {cause}. Write one such as "
-            f'"frames >= 49 and has_audio", from these facts: {_NAMES}.'
+            f"cannot use {self._role} {self.text!r}: {cause}. Write one such as "
+            f'"{self._example}", from these facts: {_NAMES}.'
         )
 
     def _truth(self, node: ast.expr) -> Callable[[Columns], Any]:
@@ -156,7 +162,7 @@ class Condition:
         if name in ("key", "source"):
             return _Term("text", lambda columns: _objects(columns(name)))
         if name == "label":
-            return _Term("label", lambda columns: _objects([*map(json.loads, columns(name))]))
+            return _Term("label", lambda columns: _parsed(columns(name)))
         self._refuse(f"there is no fact called {name}")
 
     def _meta(self, columns: Columns, name: str) -> NDArray[np.object_]:
@@ -194,6 +200,32 @@ class Condition:
         self._refuse(f"{ast.unparse(left)} and {ast.unparse(right)} cannot be compared that way")
 
 
+class Condition(_Expression):
+    def __init__(self, text: str) -> None:
+        super().__init__(text, "the condition", "frames >= 49 and has_audio", self._truth)
+
+    def holds(self, columns: Columns, count: int) -> NDArray[np.bool_]:
+        """Whether each of the `count` samples that `columns` describes meets the condition."""
+        return self.values(columns, count)
+
+
+class Quantity(_Expression):
+    """The expression that `argument` was given. A missing value is NaN if `is_number`, or None."""
+
+    def __init__(self, text: str, argument: str, is_number: bool) -> None:
+        example, read = ("meta.score", self._number) if is_number else ("label", self._single)
+        super().__init__(text, f"the {argument} expression", example, read)
+        self._arguments = text, argument, is_number
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Quantity, self._arguments  # A loader holds it, and can be pickled.
+
+    def _single(self, node: ast.expr) -> Callable[[Columns], Any]:
+        if (term := self._term(node)).kind == "list":
+            self._refuse("it is a list")
+        return term.value
+
+
 def _joined(join: np.ufunc, tests: list[Callable[[Columns], Any]]) -> _Term:
     return _Term("number", lambda columns: reduce(join, (test(columns) for test in tests)))
 
@@ -202,8 +234,15 @@ def _objects(values: list[Any]) -> NDArray[np.object_]:
     return np.fromiter(values, object, len(values))
 
 
+def _parsed(texts: list[str]) -> NDArray[np.object_]:
+    values = {text: json.loads(text) for text in set(texts)}
+    return _objects([*map(values.__getitem__, texts)])
+
+
 def _as_number(value: Any) -> float:
     """A CSV's numbers and booleans are text. What is neither fails every comparison."""
+    if isinstance(value, float):
+        return value
     try:
         return float({"true": 1, "false": 0}.get(str(value).lower(), value))
     except (TypeError, ValueError, OverflowError):

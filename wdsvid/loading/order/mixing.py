@@ -2,13 +2,16 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
+from fractions import Fraction
 
 from wdsvid.errors import Error, UsageError, check_integer
 from wdsvid.loading.order.buckets import Bucket
 from wdsvid.loading.order.schedule import Lane
 from wdsvid.loading.order.selection import select
 from wdsvid.loading.order.shuffles import apportion
+from wdsvid.loading.order.weighted import WeightLine
+from wdsvid.loading.order.weighting import Weighting
 from wdsvid.shards.dataset import Dataset, subset_of
 from wdsvid.stages.base import Transform
 from wdsvid.storage.locations import Location
@@ -35,42 +38,66 @@ def as_datasets(items: list[Dataset | Location], weights: Sequence[float] | None
     return [item if isinstance(item, Dataset) else Dataset(item) for item in items]
 
 
-def make_lanes(
-    datasets: Sequence[Dataset],
-    weights: Sequence[float] | None,
-    epoch_size: int | None,
-    pipelines: Sequence[Sequence[Transform]],
-    buckets: Sequence[Bucket],
-    global_batch_sizes: Sequence[int],
-    version: int,
-) -> tuple[list[Lane], Counter[str]]:
-    """Mix first, then divide each dataset's share among the buckets as its samples fall.
+class Mixture:
+    """The samples that each lane can take from each dataset, and what decides their shares."""
 
-    Also returns how many samples each reason left out.
-    """
-    if epoch_size is not None:
-        check_integer("epoch_size", epoch_size)
-    selections = [select(subset_of(dataset), pipelines, buckets, version) for dataset in datasets]
-    usable = [sum(map(len, subsets)) for subsets, _ in selections]
-    for number, dataset in enumerate(datasets):
-        is_needed = not any(usable) if weights is None else weights[number] > 0
-        if is_needed and not usable[number]:
-            reasons = explain(selections[number][1]) or "it is empty"
+    def __init__(
+        self,
+        datasets: Sequence[Dataset],
+        weights: Sequence[float] | None,
+        weighting: Weighting | None,
+        epoch_size: int | None,
+        pipelines: Sequence[Sequence[Transform]],
+        buckets: Sequence[Bucket],
+        global_batch_sizes: Sequence[int],
+        version: int,
+    ) -> None:
+        if epoch_size is not None:
+            check_integer("epoch_size", epoch_size)
+        self._datasets, self._weighting, self._epoch_size = datasets, weighting, epoch_size
+        self._weights = None if weights is None else [*map(float, weights)]
+        self._global_batch_sizes = global_batch_sizes
+        selected = [select(subset_of(dataset), pipelines, buckets, version) for dataset in datasets]
+        self._selections = [subsets for subsets, _ in selected]
+        self.left_out: Counter[str] = sum((left_out for _, left_out in selected), Counter())
+        if (number := self._lacking([sum(map(len, its)) for its in self._selections])) is not None:
+            reasons = explain(selected[number][1]) or "it is empty"
             raise Error(
-                f"{dataset!r} has 0 usable samples: {reasons}. Use other data or looser conditions."
+                f"{datasets[number]!r} has 0 usable samples: {reasons}. Use other data or looser "
+                "conditions."
             )
-    shares = apportion(
-        epoch_size or sum(usable), usable if weights is None else [*map(float, weights)]
-    )
-    quotas = [
-        apportion(int(share), [len(subset) for subset in subsets])
-        for share, (subsets, _) in zip(shares, selections, strict=True)
-    ]
-    lanes = [
-        Lane([subsets[n] for subsets, _ in selections], [one[n] for one in quotas], size)
-        for n, size in enumerate(global_batch_sizes)
-    ]
-    return lanes, sum((left_out for _, left_out in selections), Counter())
+
+    def lanes(self, without: Container[str] = ()) -> tuple[list[Lane], str | None]:
+        """Mix first, then divide each dataset's share among the buckets as its samples fall.
+
+        The shards at the locations in `without` take no part. Also returns a digest of the
+        samples' weights, if they have any.
+        """
+        selections = [[one.without_shards(without) for one in its] for its in self._selections]
+        masses: Sequence[Sequence[int | Fraction]] = [[*map(len, its)] for its in selections]
+        usable, digest = [sum(map(len, its)) for its in selections], None
+        lines: list[list[WeightLine]] = []
+        if self._weighting:
+            wholes = [*map(subset_of, self._datasets)]
+            lines, digest = self._weighting.lines(wholes, selections, self._weights is None)
+            masses = [[line.weight for line in its] for its in lines]
+            usable = [sum(line.samples for line in its) for its in lines]
+            if (number := self._lacking(usable)) is not None:
+                raise Error(
+                    f"{self._datasets[number]!r} has no usable sample with a weight above 0. "
+                    "Correct sample_weights, or use other data."
+                )
+        shares = apportion(self._epoch_size or sum(usable), self._weights or [*map(sum, masses)])
+        quotas = [apportion(int(share), its) for share, its in zip(shares, masses, strict=True)]
+        return [
+            Lane([s[n] for s in selections], [q[n] for q in quotas], size, [w[n] for w in lines])
+            for n, size in enumerate(self._global_batch_sizes)
+        ], digest
+
+    def _lacking(self, usable: Sequence[int]) -> int | None:
+        """The first dataset that has to give samples, and has none."""
+        is_needed = self._weights or [not any(usable)] * len(usable)
+        return next((n for n, count in enumerate(usable) if is_needed[n] and not count), None)
 
 
 def explain(left_out: Counter[str]) -> str:

@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import lru_cache
 
 from wdsvid.loading.order.shuffles import Feistel, Interleave, Windows, shuffle_of
+from wdsvid.loading.order.weighted import WeightLine
 from wdsvid.samples.randomness import derive_seed
 from wdsvid.shards.subset import Subset
 from wdsvid.storage.forking import cached_property
 
 _SPARE_REACH = 4096  # Spares come from positions this near.
+_HASHES = 2**63
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,7 @@ class Lane:
     sources: Sequence[Subset]
     quotas: Sequence[int]  # How many samples each source gives.
     global_batch_size: int
+    lines: Sequence[WeightLine] = ()  # One for each source, if samples have weights.
 
     @property
     def samples(self) -> int:
@@ -93,7 +97,9 @@ class EpochOrder:
         source, turn = self._sources[number][position % lane.samples]
         subset = lane.sources[source]
         repeat, sample = divmod(turn, len(subset))
-        if self._schedule.replacement:
+        if lane.lines:
+            sample = self._by_weight(number, source, turn)
+        elif self._schedule.replacement:
             sample = self._hash("draw", number, source, turn) % len(subset)
         elif self._schedule.shuffle:
             sample = self._shuffle(number, source, repeat)[sample]
@@ -102,11 +108,25 @@ class EpochOrder:
             number, position, source, *subset.locate(sample), seed, position >= lane.samples
         )
 
+    def _by_weight(self, number: int, source: int, turn: int) -> int:
+        """Evenly spaced points hit each sample as often as its weight says, to within one."""
+        lane = self._schedule.lanes[number]
+        if self._schedule.replacement:
+            fraction = Fraction(self._hash("draw", number, source, turn), _HASHES)
+        else:
+            quota = lane.quotas[source]
+            point = Feistel(quota, self._hash("points", number, source))[turn]
+            offset = Fraction(self._hash("offset", number, source), _HASHES)
+            fraction = (Fraction(point, quota) + offset) % 1
+        return lane.lines[source].sample_at(fraction, self._hash("line", number, source))
+
     def _make_shuffle(self, number: int, source: int, repeat: int) -> Windows | Feistel:
         subset = self._schedule.lanes[number].sources[source]
-        all_samples = int(subset.catalog.counts.sum())
+        all_samples = int(subset.catalog.counts[subset.has_shard].sum())
         seed = self._hash("shuffle", source, repeat)
-        return shuffle_of(subset.counts, all_samples, seed, self._schedule.version)
+        return shuffle_of(
+            subset.counts[subset.has_shard], all_samples, seed, self._schedule.version
+        )
 
     def _hash(self, *parts: object) -> int:
         return derive_seed(self._schedule.seed, self._epoch, *parts)

@@ -104,9 +104,9 @@ class Interleave:
         raise IndexError(position)
 
 
-def apportion(total: int, weights: Sequence[float]) -> list[int]:
+def apportion(total: int, weights: Sequence[float | Fraction]) -> list[int]:
     """Divide `total` in proportion. The largest remainders round up; the earliest, on a tie."""
-    whole = sum(map(Fraction, weights))
+    whole = sum(Fraction(weight) for weight in weights)
     exact = [total * Fraction(weight) / whole if whole else Fraction(0) for weight in weights]
     shares = [int(share) for share in exact]
     by_remainder = sorted(range(len(exact)), key=lambda i: shares[i] - exact[i])

@@ -1,11 +1,13 @@
 """A loader's checkpoint: the settings that decide the order, an epoch and a step."""
 
 import hashlib
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from wdsvid.errors import UsageError, check_integer
 from wdsvid.loading.order.schedule import Schedule
+from wdsvid.shards.subset import Subset
 
 _CORRECTIONS = (
     " The state is from the first release, whose defaults admitted other samples. For the same "
@@ -13,14 +15,34 @@ _CORRECTIONS = (
 )
 
 
-def settings_of(schedule: Schedule) -> dict[str, Any]:
+def subsets_of(schedule: Schedule) -> list[Subset]:
+    return [subset for lane in schedule.lanes for subset in lane.sources]
+
+
+def digest_of(subsets: Sequence[Subset]) -> str:
+    return hashlib.sha256("".join(one.fingerprint() for one in subsets).encode()).hexdigest()[:16]
+
+
+class Order(NamedTuple):
+    """A schedule, and what a state says of it."""
+
+    schedule: Schedule
+    settings: dict[str, Any]
+
+    @classmethod
+    def of(cls, schedule: Schedule, weighting: str | None) -> "Order":
+        return cls(schedule, _settings_of(schedule, weighting))
+
+    def adopting(self, settings: dict[str, Any]) -> "Order":
+        return Order(replace(self.schedule, **settings), self.settings | settings)
+
+
+def _settings_of(schedule: Schedule, weighting: str | None) -> dict[str, Any]:
     """Nothing here depends on the rank, the world size or the workers."""
-    lanes = schedule.lanes
-    subsets = [subset for lane in lanes for subset in lane.sources]
-    data = hashlib.sha256("".join(subset.fingerprint() for subset in subsets).encode())
+    lanes, subsets = schedule.lanes, subsets_of(schedule)
     return {
         "version": schedule.version,
-        "data": data.hexdigest()[:16],
+        "data": digest_of(subsets),
         "samples": sum(map(len, subsets)),
         "epoch_shares": [
             sum(quotas) for quotas in zip(*(one.quotas for one in lanes), strict=True)
@@ -30,11 +52,13 @@ def settings_of(schedule: Schedule) -> dict[str, Any]:
         "shuffle": schedule.shuffle,
         "replacement": schedule.replacement,
         "drop_last": schedule.drop_last,
-    }
+    } | ({"weighting": weighting} if weighting else {})
 
 
-def read_state(state: Mapping[str, Any], settings: dict[str, Any], steps: int) -> tuple[int, int]:
-    """Return the epoch and the step, if the state belongs to these settings."""
+def read_state(state: Mapping[str, Any], order: Order) -> tuple[int, int]:
+    """Return the epoch and the step, if the state belongs to this order."""
+    steps = order.schedule.steps
+    state, settings = {"weighting": None, **state}, {"weighting": None, **order.settings}
     if missing := [name for name in (*settings, "epoch", "step") if name not in state]:
         raise UsageError(f"the state has no {missing[0]!r}. Give what state_dict() returned.")
     differences = [
