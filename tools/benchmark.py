@@ -29,6 +29,7 @@ SUITES = (
     "memory",
     "packing",
     "remote",
+    "layers",
     "scale",
     "transcode",
 )

@@ -12,10 +12,10 @@ import wdsvid
 from tests.helpers import packed, run
 from tests.layers import latents
 from tests.layers.helpers import tree
-from tests.layers.test_computing import compute, encode
+from tests.layers.test_computing import compute
 from tests.loading.test_torchrun import torchrun
 from tests.manual import ROOT
-from tests.packing.test_at_scale import cluster  # noqa: F401
+from tests.packing.test_at_scale import run_with_ray
 from wdsvid import stages
 
 pytestmark = pytest.mark.slow
@@ -59,14 +59,36 @@ def test_cached_latents_are_the_encoders_and_resume_on_two_ranks(data, tmp_path,
     )
 
 
-def test_ray_makes_the_same_bytes(shards, tmp_path, cluster):  # noqa: F811
-    def counting_setup():
-        (tmp_path / f"model-{os.getpid()}").touch(exist_ok=False)
+ON_RAY = """
+import os, sys
+from pathlib import Path
+import ray
+from tests.layers.test_computing import compute, encode
 
+ray.init(
+    address="local", num_cpus=2, num_gpus=0, include_dashboard=False, object_store_memory=10**8,
+    _node_ip_address="127.0.0.1",
+)
+folder = Path(sys.argv[1])
+
+def setup():
+    (folder / f"model-{os.getpid()}").touch(exist_ok=False)
+
+def dying_once(batch, _):
+    if not (folder / "died").exists():
+        (folder / "died").touch()
+        os.kill(os.getpid(), 9)
+    return encode(batch)
+
+compute(folder / "shards", folder / "there", dying_once, ray=True, setup=setup, num_workers=1)
+"""
+
+
+def test_ray_makes_the_same_bytes_though_a_worker_is_killed(shards, tmp_path, monkeypatch):
+    monkeypatch.chdir(ROOT)
     compute(shards, tmp_path / "here")
-    options = {"ray": cluster, "setup": counting_setup, "num_workers": 1}
-    compute(shards, tmp_path / "there", lambda batch, _: encode(batch), **options)
+    run_with_ray(ON_RAY, [tmp_path], tmp_path)
     assert tree(tmp_path / "here") == tree(tmp_path / "there")
-    assert 0 < len([*tmp_path.glob("model-*")]) < len([*(tmp_path / "there").glob("*.tar")])
+    assert 1 < len([*tmp_path.glob("model-*")]) < len([*(tmp_path / "there").glob("*.tar")])
     with pytest.raises(wdsvid.UsageError, match="torchrun"):
         compute(shards, gpus=1)

@@ -55,8 +55,8 @@ def list_layers(dataset: str, as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps([*map(asdict, layers)], indent=1))
         return
-    for line in layers or [f"{dataset} has no layers."]:
-        click.echo(one_line(str(line)))
+    for line in [*map(str, layers)] or [f"{dataset} has no layers."]:
+        click.echo(one_line(line))
 
 
 @layer.command()

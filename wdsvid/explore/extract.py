@@ -114,8 +114,8 @@ def _write_field(field: StoredField, base: Path) -> dict[str, Any]:
     if isinstance(field, StoredArray):
         if field.clip:
             raise Error(
-                f"{field.name}: it was computed from one clip, which files cannot record. Leave its "
-                "layer out, or copy the samples with `wdsvid.pack(dataset, out)`."
+                f"{field.name}: it was computed from one clip, which files cannot record. Leave "
+                "its layer out, or copy the samples with `wdsvid.pack(dataset, out)`."
             )
         entry: dict[str, Any] = {"array": _copy(field.data, Path(f"{base}.safetensors")).name}
         if field.frame_rows is not None:
