@@ -44,6 +44,7 @@ def prepared(demo, tmp_path_factory):
         shutil.copytree(
             demo[0] / "videos", folder / name, ignore=shutil.ignore_patterns("walk_[123]*")
         )
+    (folder / "scores.csv").write_text("source,score\n1.mp4,7\n2.mp4,9")
     (folder / "videos.csv").write_text("path\nvideos/walk_0.mp4")
     shutil.copy(folder / "videos/walk_0.mp4", folder / "clip.mkv")
     write_images(folder / "rgb/v", numbered_jpegs(3))
@@ -108,7 +109,9 @@ model, train_step = torch.nn.Linear(1, 1), len
 @pages_with("python")
 def test_python_blocks(page, here):
     code = blocks(page, "python")
-    if page.stem != "inputs":  # That page packs them.
+    if page.stem == "layers":  # That page adds to them.
+        shutil.copytree("ready", "shards")
+    elif page.stem != "inputs":  # That page packs them.
         (here / "shards").symlink_to("ready")
     if page.stem in IN_THEIR_OWN_PROCESS:
         code.insert(

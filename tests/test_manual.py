@@ -35,7 +35,8 @@ def test_every_name_and_argument_is_in_the_manual(name):
 
 
 def test_the_flags_are_those_of_the_manual():
-    flags = {flag for one in main.commands.values() for its in one.params for flag in its.opts}
+    commands = [*main.commands.values(), *main.commands["layer"].commands.values()]
+    flags = {flag for one in commands for its in one.params for flag in its.opts}
     flags = {flag for flag in flags if flag.startswith("--")} - {"--out"}
     others = {"--help", "--array", "--only", "--rounds"}  # Of click, Slurm and the benchmarks.
     assert set(re.findall(r"(?<![\w-])--[a-z][a-z-]+", TEXT)) - others == flags
@@ -63,6 +64,7 @@ def test_stages_take_the_arguments_that_they_are_shown_with():
         ("storage.md", "Remote storage", "Dataset"),
         ("stages.md", "SampleClip", "SampleClip"),
         ("stages.md", "Decode", "Decode"),
+        ("layers.md", "Cached latents", "compute_layer"),
         *(("presets.md", name, name) for name in wdsvid.presets.__all__),
     ],
 )
