@@ -53,6 +53,7 @@ def test_a_corrected_input_is_refused_with_the_remedy(tmp_path, change, named):
     (refusal,) = summary.refused
     assert f"a.mp4: it is already packed, with another {named}," in refusal.cause
     assert "--overwrite" in refusal.cause
+    assert ("wdsvid layer add" in refusal.cause) == (named != "sound")
 
 
 def test_a_copy_and_a_repack_are_known_again(tmp_path, has_digests, monkeypatch):

@@ -7,8 +7,9 @@ import pytest
 import webdataset
 
 import wdsvid
-from tests.helpers import numbers
+from tests.helpers import numbers, packed
 from tests.shards.test_version_1 import FOLDER
+from tests.sources.building import clip
 
 SHARDS = sorted(map(str, FOLDER.glob("*.tar")))
 SOURCES = ["v.mp4", "v.mp4", "frames", "flow", "sound.wav", "small"]
@@ -43,18 +44,34 @@ rows = [(row["json"], row["mp4"]["bytes"]) for row in dataset]
 """
 
 
-@pytest.mark.parametrize("script", [WIDS, HUGGING_FACE], ids=["wids", "datasets"])
-def test_in_a_process_of_its_own(script, tmp_path):
-    environment = os.environ | {"HF_HOME": str(tmp_path), "WIDS_CACHE": str(tmp_path)}
+def read_by(script, folder, cache):
+    """Each sample's JSON and MP4, as another project's reader gives them."""
+    environment = os.environ | {"HF_HOME": str(cache), "WIDS_CACHE": str(cache)}
     environment |= dict.fromkeys(
         ("HF_HUB_OFFLINE", "HF_DATASETS_OFFLINE", "HF_HUB_DISABLE_TELEMETRY"), "1"
     )
     program = f"import json, sys\n{script}\nprint(json.dumps([(a, b.hex()) for a, b in rows]))"
     result = subprocess.run(
-        [sys.executable, "-c", program, FOLDER], env=environment, capture_output=True, text=True
+        [sys.executable, "-c", program, folder], env=environment, capture_output=True, text=True
     )
     assert result.returncode == 0, result.stderr
+    return [(text, bytes.fromhex(mp4)) for text, mp4 in json.loads(result.stdout.splitlines()[-1])]
+
+
+@pytest.mark.parametrize("script", [WIDS, HUGGING_FACE], ids=["wids", "datasets"])
+def test_in_a_process_of_its_own(script, tmp_path):
     stock = webdataset.WebDataset(SHARDS, shardshuffle=False)
-    assert json.loads(result.stdout.splitlines()[-1]) == [
-        [json.loads(one["json"]), one["mp4"].hex()] for one in stock
-    ]
+    expected = [(json.loads(one["json"]), one["mp4"]) for one in stock]
+    assert read_by(script, FOLDER, tmp_path) == expected
+
+
+@pytest.mark.parametrize("script", [WIDS, HUGGING_FACE], ids=["wids", "datasets"])
+def test_rows_are_one_sample_that_lists_them(script, tmp_path):
+    """They come after the five samples from which Hugging Face takes its schema."""
+    rows = [{"caption": f'é "{n}"\n', "label": n, "meta": {f"k{n}": [n]}} for n in range(3)]
+    records = [{"source": f"{n}.mp4", "video": clip()} for n in range(6)]
+    records += [{"source": "rows.mp4", "video": clip(), **row} for row in rows]
+    packed(records, tmp_path / "out", workers=1)
+    *plain, (last, mp4) = read_by(script, tmp_path / "out", tmp_path)
+    assert (len(plain), mp4, last["caption"]) == (6, clip(), rows[0]["caption"])
+    assert json.loads(last["meta"]) == {"rows": rows}

@@ -118,7 +118,7 @@ def test_columns_can_be_named_and_spans_cut(root):
 
 def test_bad_rows(root):
     (root / "m.csv").write_text(
-        "path,caption\nclips/a.mp4,fine\nclips/é b.mp4,one, two\ngone.mp4,x\n,y\nclips/a.mp4,again"
+        "path,caption\nclips/a.mp4,fine\nclips/é b.mp4,one, two\ngone.mp4,x\n,y\nclips/a.mp4,fine"
     )
     summary = wdsvid.pack(root / "m.csv", root / "out")
     causes = " ".join(one.cause for one in summary.refused)

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import groupby
 from math import isnan
 from pathlib import Path
 from typing import Any
@@ -18,9 +19,11 @@ from wdsvid.media.read.packets import check_packets, read_packets
 from wdsvid.media.streams import Media, all_rows
 from wdsvid.packing.terminal import progress_bar
 from wdsvid.shards.dataset import Dataset
+from wdsvid.shards.format.rows import shared_key
 from wdsvid.shards.format.sample import Sample
 from wdsvid.shards.format.stored_fields import StoredArray, StoredField, StoredVideo
 from wdsvid.sources.names import without_suffix
+from wdsvid.sources.row_files import ROWS_SUFFIX
 from wdsvid.storage.ranges import Bytes, MemoryBytes, chunks
 from wdsvid.view.video import Video
 
@@ -35,11 +38,15 @@ def extract(dataset: Dataset, folder: Path) -> None:
         raise Error(f"{folder}: it is not an empty folder. Choose a new one.")
     taken: set[str] = set()
     with _writing(folder), progress_bar("Extracting", len(dataset), False) as advance:
-        for sample in dataset:
+        # A video's name is its shard and key, so that of a copy in another shard differs.
+        for _, group in groupby(dataset, lambda one: shared_key(one["video"].media.name)):
+            samples = iter(group)
+            sample = next(samples)
+            rows = [_described(sample), *map(_described, samples)]
             name = _name_for(sample, taken)
             with about(sample["video"].media.name):
-                _write_sample(sample, folder / name)
-            advance(1)
+                _write_sample(sample, rows, folder / name)
+            advance(len(rows))
 
 
 @contextmanager
@@ -72,7 +79,14 @@ def _plain(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]", "_", text)[:100]
 
 
-def _write_sample(sample: Sample, base: Path) -> None:
+def _described(sample: Sample) -> dict[str, Any]:
+    meta = {key: value for key, value in sample["meta"].items() if key.lower() not in _RESERVED}
+    if clashing := {key: value for key, value in sample["meta"].items() if key not in meta}:
+        meta["meta"] = clashing
+    return {"caption": sample["caption"], "label": sample["label"], **meta}
+
+
+def _write_sample(sample: Sample, rows: list[dict[str, Any]], base: Path) -> None:
     media = sample["video"].media
     base.parent.mkdir(parents=True, exist_ok=True)
     if media.is_image:
@@ -82,14 +96,14 @@ def _write_sample(sample: Sample, base: Path) -> None:
             check_packets(stream.data, all_rows(stream.packets))
         _copy(media.data, Path(f"{base}.{'mp4' if media.has_rgb else 'm4a'}"))
     _write_flow(media, base)
-    parts = every_part(sample["tracks"])
-    meta = {key: value for key, value in sample["meta"].items() if key.lower() not in _RESERVED}
-    if clashing := {key: value for key, value in sample["meta"].items() if key not in meta}:
-        meta["meta"] = clashing
+    parts, described = every_part(sample["tracks"]), rows[0]
+    if len(rows) > 1:
+        lines = "".join(f"{json.dumps(row)}\n" for row in rows)
+        Path(f"{base}{ROWS_SUFFIX}").write_text(lines, encoding="ascii")
+        # An image is taken for a still only if its own JSON has a caption.
+        described = {"caption": next(filter(None, (row["caption"] for row in rows)), "")}
     fields = {
-        "caption": sample["caption"],
-        "label": sample["label"],
-        **meta,
+        **described,
         "tracks": [
             _track(*one, len(sample["video"]), base / str(number))
             for number, one in enumerate(parts)

@@ -14,6 +14,8 @@ from rich.filesize import decimal
 from wdsvid.errors import counted
 from wdsvid.shards.dataset import Dataset, indexed_facts, subset_of, table_of
 from wdsvid.shards.format.facts import FIELD_KINDS
+from wdsvid.shards.format.index import Index
+from wdsvid.shards.subset import Mask
 
 _LONG_GOP = 100
 _MOST_BARS = 8
@@ -23,6 +25,7 @@ _SECONDS = (0, 1, 2, 5, 10, 30, 60, 300, 1800)
 @dataclass(frozen=True)
 class Overview:
     samples: int
+    videos: int  # The rows of one count once, here and in `frames` and `seconds`.
     shards: int
     size_bytes: int
     frames: int
@@ -38,8 +41,9 @@ class Overview:
     def headline(self) -> str:
         units = [("hours", 3600), ("minutes", 60), ("seconds", 1)]
         unit, seconds = next((one for one in units if self.seconds >= 2 * one[1]), units[-1])
+        rows = f", the rows of {counted(self.videos, 'video')}," * (self.videos < self.samples)
         return (
-            f"{counted(self.samples, 'sample')} in {counted(self.shards, 'shard')} "
+            f"{counted(self.samples, 'sample')}{rows} in {counted(self.shards, 'shard')} "
             f"({decimal(self.size_bytes)}): {self.frames:,} frames, "
             f"{self.seconds / seconds:,.1f} {unit}; "
             f"{self.with_audio:,} with sound, {self.with_caption:,} with a caption"
@@ -56,12 +60,14 @@ def overview_of(dataset: Dataset, clip_frames: int = 49) -> Overview:
     )
     sizes, counts = np.unique(table["width"] << 32 | table["height"], return_counts=True)
     resolutions = (f"{one >> 32}×{one % 2**32}" for one in sizes.tolist())
+    is_first = np.concatenate([_firsts(*one) for one in subset.masked_indexes()])
     return Overview(
         samples=len(subset),
+        videos=int(is_first.sum()),
         shards=len(subset.counts),
         size_bytes=sum(tar.size for one in subset.catalog.shards for tar in one.tars.values()),
-        frames=int(table["frames"].sum()),
-        seconds=float(table["duration"].sum()),
+        frames=int(table["frames"][is_first].sum()),
+        seconds=float(table["duration"][is_first].sum()),
         with_audio=int(table["has_audio"].sum()),
         with_caption=int(table["has_caption"].sum()),
         stills=int(table["is_image"].sum()),
@@ -77,6 +83,12 @@ def overview_of(dataset: Dataset, clip_frames: int = 49) -> Overview:
         },
         warnings=_warnings(table, clip_frames),
     )
+
+
+def _firsts(index: Index, present: Mask) -> Mask:
+    """Of the samples that are present, those that are the first of their video to be."""
+    starts = (np.arange(index.count) - index.column("row"))[present]
+    return np.diff(starts, prepend=-1).astype(bool)
 
 
 def _fields(texts: list[str]) -> dict[str, dict[str, int]]:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from wdsvid.explore.overlays import Timeline
+from wdsvid.shards.format.rows import split_key
 
 SAMPLE_RATE = 22050
 PLAIN_FPS = 24  # For frames whose times are not known.
@@ -49,6 +50,8 @@ def described(sample: dict[str, Any], facts: list[str]) -> Scene:
     names = sample.get("source"), sample.get("video_path"), sample.get("__key__")
     if span := sample.get("span"):
         facts.append(f"{span['unit']} {span['start']:g} to {span['end']:g}")
+    if row := split_key(str(sample.get("__key__")))[1]:
+        facts.append(f"row {row}")
     if (label := sample.get("label")) is not None:
         is_hot = getattr(label, "ndim", 0) == 1 and label.is_floating_point()
         label = label.nonzero().ravel() if is_hot else label

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import pairwise
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import IO, Any
 
@@ -124,7 +124,8 @@ def _samples_in(x: Any) -> list[Sample]:
     if isinstance(x, Mapping):
         sample = dict(x)
         if isinstance(sample.get("mp4"), bytes):
-            sample = Parse()(sample) or sample
+            rows = islice(Parse.rows([sample]), _SAMPLES_SHOWN)
+            return [Parse()(one) or one for one in rows]
         return split(sample) if is_batch(sample) else [sample]
     if isinstance(x, list | tuple):
         return [sample for one in x for sample in _samples_in(one)]

@@ -6,15 +6,19 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
 from wdsvid.annotations.tracks import every_part
-from wdsvid.errors import Error, MissingFileError, UnavailableError, UsageError
+from wdsvid.errors import Error, MissingFileError, UnavailableError, UsageError, counted
 from wdsvid.packing.fields import field_digests
 from wdsvid.packing.output import REPORT_NAME
+from wdsvid.packing.rows import value_digest
 from wdsvid.shards.catalog import Catalog
 from wdsvid.shards.format.manifest import Shard, manifest_of, read_manifest
-from wdsvid.shards.format.sample import Sample, make_key
+from wdsvid.shards.format.rows import Row
+from wdsvid.shards.format.sample import Sample, input_of, make_key, read_rows
+from wdsvid.shards.format.tar_members import members_at
 from wdsvid.sources.origins import Images
 from wdsvid.sources.parsing.text import TextReader
 from wdsvid.sources.parsing.values import as_meta
@@ -22,18 +26,25 @@ from wdsvid.sources.record import Details, Record, Refusal
 from wdsvid.storage.store import Store
 
 Digests = dict[str, str]
+Place = tuple[int, int]  # A shard's number, and that of a video's first row in its index.
+RowDigests = tuple[bytes, ...]  # Of a caption, label and meta as they are compared; and of all.
+
+_LAYERS_CHANGE = {*Row._fields, "set of tracks"}
 
 
 class Meeting(NamedTuple):
-    is_packed: bool
-    objection: str
+    """`matches` has the packed videos that a record may be, and how what is stored once differs."""
+
+    objection: str = ""
+    matches: Sequence[tuple[Place, Sequence[str]]] = ()
+    row: RowDigests = ()
 
 
 class Existing:
     """With no `location`, there is none."""
 
     def __init__(self, location: str | None = None, encoding: str | None = None) -> None:
-        self._location, self._encoding = location, encoding
+        self._location, self._reader = location, TextReader(encoding)
         self._catalog = Catalog([location] if location else [], Store(), literal=True)
         self.shards: list[Shard] = [
             replace(one, location=one.location.removeprefix(f"{location}/"))
@@ -43,11 +54,16 @@ class Existing:
         numbers = (re.fullmatch(r"shard-(\d+)\.tar", one.location) for one in self.shards)
         self.next_shard = max((int(match[1]) + 1 for match in numbers if match), default=0)
         self._keys: set[str] = set()
-        self._rows: dict[str, tuple[tuple[int, int], ...]] = {}  # By input id.
+        self._places: dict[str, tuple[Place, ...]] = {}  # By input id.
         for number, index in enumerate(self._catalog.indexes()):
-            self._keys.update(index.column("key"))
-            for row, input_id in enumerate(index.column("input_id")):
-                self._rows[input_id] = (*self._rows.get(input_id, ()), (number, row))
+            keys, input_ids = index.column("key"), index.column("input_id")
+            for row in (index.column("row") == 0).nonzero()[0].tolist():
+                self._keys.add(keys[row])
+                known = self._places.get(input_ids[row], ())
+                self._places[input_ids[row]] = (*known, (number, row))
+        self._packed_rows: dict[Place, list[RowDigests]] = {}
+        self._met: dict[tuple[str, str], list[Meeting]] = {}  # By source and title.
+        self._input_at = lru_cache(maxsize=256)(self._read_input)
         self.refused: dict[str, list[Refusal]] = {}  # By source.
         with suppress(MissingFileError, LookupError, TypeError, ValueError):
             report = json.loads(Store().read(f"{location}/{REPORT_NAME}") if location else "")
@@ -59,47 +75,80 @@ class Existing:
         return now != self._catalog.shards
 
     def meet(self, record: Record) -> Meeting:
-        """Whether the dataset has this input, and if it cannot be added, why."""
+        """Whether the dataset has this input's video, or why the input cannot be added."""
         try:
-            rows = self._rows.get(record.input_id(), ())
+            places = self._places.get(record.input_id(), ())
         except (UnavailableError, UsageError):
             raise
         except Error:
-            rows = ()  # If it is new, its worker will say what is wrong.
+            places = ()  # If it is new, its worker will say what is wrong.
         key = make_key(record.name, record.span)
-        own = [one for one in rows if self._catalog.locate(*one).key == key]
+        own = [one for one in places if self._catalog.locate(*one).key == key]
         try:
-            changes = self._changes(record, own or rows) if rows else None
+            meeting = self._compare(record, own or places) if places else Meeting()
         except (UnavailableError, UsageError):
             raise
         except Error as error:
-            return Meeting(False, f"it cannot be compared with the one that is packed: {error}")
-        if changes:
+            return Meeting(f"it cannot be compared with the one that is packed: {error}")
+        if not meeting.matches and key in self._keys:
             return Meeting(
-                False,
-                f"it is already packed, with another {' and '.join(changes)}, and --append changes "
-                "no sample. Pack everything again with --overwrite.",
-            )
-        if changes is None and key in self._keys:
-            return Meeting(
-                False,
                 "the dataset already has another file of this name. Rename it, or give a folder "
-                "higher up, so that their paths differ.",
+                "higher up, so that their paths differ."
             )
-        return Meeting(changes is not None, "")
+        return meeting
 
-    def _changes(self, record: Record, rows: Sequence[tuple[int, int]]) -> list[str] | None:
-        """How it differs from the nearest of these samples. None if it is none of them."""
-        details = record.read_details(TextReader(self._encoding))
-        digests, nearest = record.input_digests(details) | field_digests(details.fields), None
-        for row in rows:
-            sample, packed = self._catalog.input_of(*row)
+    def keep(self, record: Record, meeting: Meeting) -> None:
+        """A record with matches waits for `settle`, since its other rows may come anywhere."""
+        self._met.setdefault((record.name, record.title), []).append(meeting)
+
+    def settle(self) -> tuple[int, list[Refusal]]:
+        """How many of the kept records are packed as they are, and the refusals of the others."""
+        unchanged, refusals = 0, []
+        for (source, title), meetings in self._met.items():
+            places = dict.fromkeys(place for one in meetings for place, _ in one.matches)
+            verdicts = (self._changes(meetings, place) for place in places)
+            for changes in min(verdicts, key=lambda its: sum(map(len, its))):
+                unchanged += not changes
+                if changes:
+                    refusals.append(Refusal(source, f"{title}: {_objection(changes)}"))
+        self._met, self._packed_rows = {}, {}
+        return unchanged, refusals
+
+    def _changes(self, meetings: list[Meeting], place: Place) -> list[list[str]]:
+        """How each row of one input differs from the video that is packed there."""
+        shared = [dict(one.matches).get(place, ["file"]) for one in meetings]
+        # Packing leaves out repeats, and rows that disagree on what is stored once.
+        alike = [one for one, its in zip(meetings, shared, strict=True) if not its] or meetings
+        given, packed = dict.fromkeys(one.row for one in alike), self._packed_rows[place]
+        if len(given) != len(packed):
+            changes = [f"set of rows ({counted(len(packed), 'row')}, not {len(given):,})"]
+        else:
+            changes = [
+                name
+                for n, name in enumerate(Row._fields)
+                if [one[n] for one in given] != [one[n] for one in packed]
+            ]
+        return [[*changes, *its] for its in shared]
+
+    def _compare(self, record: Record, places: Sequence[Place]) -> Meeting:
+        details, matches = record.read_details(self._reader), []
+        digests = record.input_digests(details) | field_digests(details.fields)
+        for place in places:
+            sample, packed = self._input_at(place)
             if _has_same_images(record, digests, sample, packed):
-                changes = _differences(record, details, digests, sample, packed)
-                if not changes:
-                    return []
-                nearest = min(nearest or changes, changes, key=len)
-        return nearest
+                matches.append((place, _differences(record, details, digests, sample, packed)))
+        row = Row(details.caption, details.label, as_meta(details.meta))
+        return Meeting("", matches, _digests_of(row))
+
+    def _read_input(self, place: Place) -> tuple[Sample, Digests]:
+        """A video's first row, and the digests of what it was made from."""
+        file = self._catalog.open(place[0])
+        sample, (key, places, _) = self._catalog.read(*place, file), self._catalog.locate(*place)
+        members = members_at(file, places)
+        if place not in self._packed_rows:
+            rows = read_rows(file.location, key, members)
+            self._packed_rows[place] = [_digests_of(Row.of(one)) for one in rows]
+        return sample, input_of(members)[1]
 
     def check_classes(self, classes: Sequence[str]) -> None:
         """Labels that number the class folders shift when one is added."""
@@ -120,6 +169,25 @@ class Existing:
                     )
 
 
+def _digests_of(row: Row) -> RowDigests:
+    meta = row.meta
+    if "class" in meta:  # A tree of classes names its split only when it is packed with the others.
+        meta = {key: value for key, value in meta.items() if key != "split"}
+    return tuple(map(value_digest, (row.caption, row.label, meta, row)))
+
+
+def _objection(changes: list[str]) -> str:
+    remedy = (
+        "Put the new values in a layer, with `wdsvid layer add DATASET NAME FILE`, or pack"
+        if _LAYERS_CHANGE.issuperset(changes)
+        else "Pack"
+    )
+    return (
+        f"it is already packed, with another {' and '.join(changes)}, and --append changes no "
+        f"sample. {remedy} everything again with --overwrite."
+    )
+
+
 def _has_same_images(record: Record, digests: Digests, sample: Sample, packed: Digests) -> bool:
     if "images" in packed and "images" in digests:
         return packed["images"] == digests["images"]
@@ -133,17 +201,8 @@ def _differences(
 ) -> list[str]:
     media = sample["video"].media
     parts = {(person, name) for person, name, _ in every_part(sample["tracks"])}
-    said = {"caption": details.caption, "label": details.label, "meta": as_meta(details.meta)}
-    if isinstance(said["meta"], dict) and "class" in said["meta"]:
-        # A tree of classes names its split only when it is packed with the others.
-        said["meta"].pop("split", None)
-        said["meta"] |= {key: value for key, value in sample["meta"].items() if key == "split"}
-    differs = {
-        name: json.dumps(value, sort_keys=True) != json.dumps(sample[name], sort_keys=True)
-        for name, value in said.items()
-    }
     # Without digests, only what has come or gone shows.
-    differs["tracks"] = parts != {(draft.person, draft.part) for draft in details.drafts}
+    differs = {"tracks": parts != {(draft.person, draft.part) for draft in details.drafts}}
     differs["sound"] = bool(record.sound and record.sound.size() and not media.audio)
     differs["flow"] = bool(record.flow and not media.flow)
     differs |= {

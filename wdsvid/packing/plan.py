@@ -5,6 +5,7 @@ import json
 import pickle
 from array import array
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
@@ -22,6 +23,7 @@ from wdsvid.storage.locations import is_url
 Job = list[Record]  # Those of one source, which is then read once.
 
 _SAMPLE_OVERHEAD = 6 << 10  # Tar headers and the small members.
+_FEW_ROWS = 4  # So many further rows of a video fit in that.
 _BATCH = 128
 _CONCURRENT_LOOKUPS = 32
 
@@ -66,12 +68,13 @@ class Plan:
     ) -> None:
         self.settings, self.existing = settings, existing
         self.refusals, self.notes = found.refusals, found.notes
-        self.already_packed, self.has_content = 0, False
+        self.has_content = False
         self._waiting = _WaitingRecords(spool)
         self._digest = hashlib.sha256(json.dumps(settings.as_dict()).encode() + existing.digest)
         self._jobs: dict[bytes, int] = {}  # By a hash of the name.
         self._is_whole = bytearray()  # Whether each job has a record with no span.
         self._spans: set[bytes] = set()
+        self._further_rows: Counter[int] = Counter()  # By job.
         self._job_of, self._sizes = array("q"), array("q")
         with ThreadPoolExecutor(_CONCURRENT_LOOKUPS) as pool:
             for batch in _batches(found.records):
@@ -80,6 +83,8 @@ class Plan:
                 sizes = list(each(input_bytes, batch))
                 meetings = list(each(existing.meet, batch)) if existing.shards else None
                 self._waiting.extend(self._admitted(batch, sizes, meetings))
+        self.already_packed, refusals = existing.settle()
+        self.refusals += refusals
         for refusal in self.refusals:
             existing.refused.pop(refusal.source, None)
 
@@ -95,14 +100,15 @@ class Plan:
         sizes = np.asarray(self._sizes, np.int64)[order].tolist()
         self._shard_starts = _divide(sizes, settings.shard_bytes)
         self.shards = range(existing.next_shard, existing.next_shard + len(self._shard_starts) - 1)
-        del self._jobs, self._spans
+        del self._jobs, self._spans, self._further_rows
 
     def _is_new(self, record: Record, meeting: Meeting) -> bool:
         self.existing.refused.pop(record.name, None)
-        self.already_packed += meeting.is_packed
-        return (
-            self._refuse(record, meeting.objection) if meeting.objection else not meeting.is_packed
-        )
+        if meeting.objection:
+            self.refusals.append(Refusal(record.name, f"{record.title}: {meeting.objection}"))
+        elif meeting.matches:
+            self.existing.keep(record, meeting)
+        return not (meeting.objection or meeting.matches)
 
     def _admitted(
         self, batch: list[Record], sizes: list[int], meetings: list[Meeting] | None
@@ -119,9 +125,10 @@ class Plan:
                 totals.append(size + _SAMPLE_OVERHEAD)
                 is_whole.append(not span)
             elif b"%d%b" % (job, span) in self._spans if span else is_whole[job]:
-                hint = " Signatures do not tell URLs apart." * is_url(record.name)
-                self._refuse(record, f"it is listed twice, but is packed once. List it once.{hint}")
-                continue
+                # Only its worker can tell another row from a repeat. Rows count for more than
+                # their text, which keeps the shard's index small.
+                self._further_rows[job] += 1
+                totals[job] += _SAMPLE_OVERHEAD * (self._further_rows[job] > _FEW_ROWS)
             else:
                 shares_file = not isinstance(record.origin, PackedSample)
                 totals[job] += _SAMPLE_OVERHEAD + (0 if shares_file else size)
@@ -134,10 +141,6 @@ class Plan:
             lines.append(b"%b\0%b\0%d\n" % (name, span, size))
         self._digest.update(b"".join(lines))
         return admitted
-
-    def _refuse(self, record: Record, cause: str) -> bool:
-        self.refusals.append(Refusal(record.name, f"{record.title}: {cause}"))
-        return False
 
     def job_count(self, shard: int) -> int:
         return len(self._jobs_of(shard))

@@ -2,12 +2,14 @@
 
 import hashlib
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
+from wdsvid import watchdog
 from wdsvid.annotations.drafts import CheckedPart, check
 from wdsvid.annotations.following import renumbered, rescaled
 from wdsvid.annotations.mask_files import MaskFiles
@@ -16,14 +18,17 @@ from wdsvid.media.write.splice import Splicer
 from wdsvid.packing.assemble import Assembled, Assembler
 from wdsvid.packing.fields import doubts_about_fields, field_digests, field_stamps, fields_of
 from wdsvid.packing.plan import Job, input_bytes
+from wdsvid.packing.rows import Rows, by_span, has_same_drafts
 from wdsvid.packing.settings import Settings
 from wdsvid.shards.format.blocks import BlockReader
 from wdsvid.shards.format.facts import facts_of
 from wdsvid.shards.format.field_lookup import FieldListing
 from wdsvid.shards.format.field_members import FIELDS_MEMBER, kind_of, write_fields
+from wdsvid.shards.format.rows import Row
 from wdsvid.shards.format.sample import OPEN_END, Description, make_key, write_members
 from wdsvid.shards.format.tables import MEDIA_MEMBER
 from wdsvid.shards.format.writer import Entry
+from wdsvid.sources.origins import Origin
 from wdsvid.sources.parsing.text import TextReader
 from wdsvid.sources.parsing.values import as_meta
 from wdsvid.sources.record import Details, Record, Refusal
@@ -45,7 +50,7 @@ class Prepared:
 
 
 class Outcome(NamedTuple):
-    results: list[Prepared | Refusal]  # One for each record.
+    results: list[Prepared | Refusal]  # Each record is refused, or a row of what is prepared.
     fingerprint: bytes
     notes: Tally | None = None
     mask_folders: Sequence[str] = ()
@@ -58,25 +63,30 @@ def prepare(settings: Settings, scratch: Path, job: Job) -> Outcome:
     mask_folders: set[str] = set()
     with Splicer(scratch) as splicer:
         assembler = Assembler(settings, scratch, splicer)
-        for record in job:
-            details = _details_of(record, reader)
-            digest.update(_fingerprint(record, details))
-            try:
-                if isinstance(details, Error):
-                    raise details
+        for records in by_span(job):
+            rows = None
+            for record, details, stamp in _with_details(records, reader):
+                digest.update(stamp)
+                with _refusing([record], results):
+                    if isinstance(details, Error):
+                        raise details
+                    rows = rows or Rows(record, details)
+                    rows.add(record, details)
+            if rows is None:
+                continue
+            with _refusing(rows.records, results):
+                record, details = rows.record, rows.details
                 masks = (one.masks for one in details.drafts if isinstance(one.masks, MaskFiles))
                 mask_folders.update(*(one.folders() for one in masks))
-                prepared = _prepare(record, details, assembler, scratch)
+                prepared = _prepare(record, details, rows.all(), assembler, scratch)
                 if prepared.key in keys:  # A blank end turned out to be another row's end.
-                    raise Error("it is listed twice, but is packed once. List it once.")
+                    raise Error(
+                        "it is listed twice, with spans that come to the same. Write them alike."
+                    )
                 keys.add(prepared.key)
                 results.append(prepared)
                 for doubt in prepared.doubts:
                     notes.add(doubt, record.name)
-            except _NOT_THE_INPUTS:
-                raise
-            except Exception as error:
-                results.append(refusal_of(record, str(_as_error(error))))
     for file, kind in reader.notes.items():
         notes.add(kind, file)
     return Outcome(results, digest.digest(), notes, sorted(mask_folders))
@@ -85,9 +95,18 @@ def prepare(settings: Settings, scratch: Path, job: Job) -> Outcome:
 def fingerprint(settings: Settings, job: Job) -> bytes:
     """It changes if any file that the job reads does, or anything that is said about one."""
     reader = TextReader(settings.encoding)
-    return hashlib.sha256(
-        b"".join(_fingerprint(one, _details_of(one, reader)) for one in job)
-    ).digest()
+    stamps = (stamp for its in by_span(job) for _, _, stamp in _with_details(its, reader))
+    return hashlib.sha256(b"".join(stamps)).digest()
+
+
+@contextmanager
+def _refusing(records: list[Record], results: list[Prepared | Refusal]) -> Iterator[None]:
+    try:
+        yield
+    except _NOT_THE_INPUTS:
+        raise
+    except Exception as error:
+        results += (refusal_of(record, str(_as_error(error))) for record in records)
 
 
 def refusal_of(record: Record, cause: str) -> Refusal:
@@ -115,20 +134,32 @@ def _details_of(record: Record, reader: TextReader) -> Details | Error:
         return _as_error(error)
 
 
-def _fingerprint(record: Record, details: Details | Error) -> bytes:
-    facts: list[object] = [record.name, record.span, record.listed_frames]
-    facts += [(origin.stamps(), getattr(origin, "template", None)) for origin in record.origins]
-    drafts = []
-    if isinstance(details, Details):
-        facts += [details.caption, details.label, details.meta, *field_stamps(details.fields)]
-        drafts = details.drafts
-    digest = hashlib.sha256()
-    for fact in chain([facts], *(draft.stamps() for draft in drafts)):
-        digest.update(f"{fact!a}\n".encode())
-    return digest.digest()
+def _with_details(
+    records: list[Record], reader: TextReader
+) -> Iterator[tuple[Record, Details | Error, bytes]]:
+    """Each with a fingerprint. Files that a row shares with the one before are not looked up."""
+    origins: list[Origin] = []
+    before = Details()
+    for record in records:
+        watchdog.note_progress()
+        details = _details_of(record, reader)
+        facts: list[object] = [record.name, record.span, record.listed_frames]
+        if record.origins != origins:
+            facts += [(one.stamps(), getattr(one, "template", None)) for one in record.origins]
+        drafts, origins = [], record.origins
+        if isinstance(details, Details):
+            facts += [details.caption, details.label, details.meta, len(details.drafts)]
+            facts += [details.fields == before.fields or field_stamps(details.fields)]
+            drafts, before = [] if has_same_drafts(details, before) else details.drafts, details
+        digest = hashlib.sha256()
+        for fact in chain([facts], *(draft.stamps() for draft in drafts)):
+            digest.update(f"{fact!a}\n".encode())
+        yield record, details, digest.digest()
 
 
-def _prepare(record: Record, details: Details, assembler: Assembler, scratch: Path) -> Prepared:
+def _prepare(
+    record: Record, details: Details, rows: list[Row], assembler: Assembler, scratch: Path
+) -> Prepared:
     made = assembler.assemble(record)
     span = None if made.media.is_image else record.span
     if span and span.end == OPEN_END:
@@ -168,19 +199,18 @@ def _prepare(record: Record, details: Details, assembler: Assembler, scratch: Pa
     description = Description(
         record.name,
         span,
-        details.caption,
-        details.label,
-        details.meta,
+        rows,
         record.input_id(),
         record.input_digests(details) | digests,
         listing,
     )
     members = portable(write_members(description, media, parts, crc))
     facts = facts_of(record.name, key, {**members, MEDIA_MEMBER: mp4})
-    made.remarks.update(name for name in ("is_hdr", "is_interlaced", "had_alpha") if facts[name])
-    made.remarks.update(["deep"] * (facts["bit_depth"] > 8))
+    first = facts[0]
+    made.remarks.update(name for name in ("is_hdr", "is_interlaced", "had_alpha") if first[name])
+    made.remarks.update(["deep"] * (first["bit_depth"] > 8), ["rows"] * (len(rows) > 1))
     if not parts:
-        is_described = details.caption or details.label is not None
+        is_described = any(row.caption or row.label is not None for row in rows)
         made.remarks.add("trackless" if is_described else "unannotated")
     entry = Entry(facts, members, mp4, crc, portable(field_members), field_crcs)
     doubts = [*filter(None, [_doubt_about_boxes(details, made.source_size)])]

@@ -207,9 +207,7 @@ def _rehearse(plan: Plan, session: Session) -> Summary:
         receipts = list(maker.make_all(plan, numbers, pool))
     summary = summarise(session.output.location, outline, receipts, None)
     if not session.quiet:
-        verdict = (
-            f"Would pack {counted(summary.packed, 'video')}, and refuse {len(summary.refused)}."
-        )
+        verdict = f"Would pack {summary.contents}, and refuse {len(summary.refused)}."
         print("\n  ".join(map(one_line, [verdict, *summary.notes])))
     return summary
 

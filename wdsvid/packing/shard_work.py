@@ -15,6 +15,7 @@ from wdsvid.packing.output import Output, shard_name
 from wdsvid.packing.ownership import staged
 from wdsvid.packing.plan import Job, Plan
 from wdsvid.packing.prepare import Outcome, fingerprint, prepare, refusal_of
+from wdsvid.packing.rows import by_span
 from wdsvid.packing.settings import Settings
 from wdsvid.packing.state import Outline, Receipt
 from wdsvid.shards.format.field_lookup import fields_location
@@ -80,16 +81,19 @@ class ShardMaker:
             digest.update(outcome.fingerprint)
             receipt.notes.add_all(outcome.notes or {})
             receipt.mask_folders += outcome.mask_folders
+            spans = len(by_span(job))
             for result in outcome.results:
                 if isinstance(result, Refusal):
                     receipt.refusals.append(result)
                     self.on_refusal(result)
                     continue
                 yield (entry := result.entry)
-                receipt.packed += 1
+                receipt.packed += len(entry.facts)
+                if "rows" in result.remarks:
+                    receipt.tally["rows in all"] += len(entry.facts)
                 for remark in result.remarks:
                     stored = entry.field_members.values() if remark == "fields" else [entry.mp4]
-                    sizes = result.input_bytes // len(job), sum(one.size for one in stored)
+                    sizes = result.input_bytes // spans, sum(one.size for one in stored)
                     receipt.tally.update(
                         {remark: 1, f"{remark} before": sizes[0], f"{remark} after": sizes[1]}
                     )
@@ -101,7 +105,7 @@ class ShardMaker:
 
 def _with_fields_in(layer: LayerWriter, entries: Iterable[Entry]) -> Iterator[Entry]:
     for entry in entries:
-        layer.add(entry.facts["key"], entry.field_members, entry.field_crcs)
+        layer.add(entry.key, entry.field_members, entry.field_crcs)
         yield entry
 
 

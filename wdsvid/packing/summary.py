@@ -24,6 +24,7 @@ REMARKS = {
     "images": "came from image files.",
     "still": 'came from a still image. where="is_image" finds them.',
     "spanless": "had a span, which does not apply to a still image.",
+    "rows": "had several rows, {rows:,} in all, each of which is a sample.",
     "fields": "had fields ({after}).",
     "lossless": (
         "could not be copied into MP4 and became lossless H.264 or FFV1 ({before} to {after})."
@@ -58,6 +59,7 @@ class Summary:
     out: str
     found: int  # packed + already_packed + len(refused)
     packed: int
+    videos: int  # How many are stored. The rows of one count once here, and each in `packed`.
     already_packed: int
     refused: list[Refusal]
     unannotated: int
@@ -67,12 +69,17 @@ class Summary:
     notes: list[str]
     report: str | None  # A dry run, and one task of several, write none.
 
+    @property
+    def contents(self) -> str:
+        """What was packed, in words."""
+        rows = f"{self.packed:,} rows of " * (self.packed > self.videos)
+        return rows + counted(self.videos, _noun(self.stills))
+
     def __str__(self) -> str:
         size = f"{counted(self.shards, 'shard')} ({decimal(self.size_bytes)})"
-        noun = _noun(self.stills)
-        lines = [f"Packed {counted(self.packed, noun)} into {size} in {self.out}", *self.notes]
+        lines = [f"Packed {self.contents} into {size} in {self.out}", *self.notes]
         if self.already_packed:
-            lines.append(f"{counted(self.already_packed, noun)} had been packed before.")
+            lines.append(f"{counted(self.already_packed, 'sample')} had been packed before.")
         if self.refused:
             where = f"; see {self.report}" if self.report else ""
             lines.append(f"Refused {counted(len(self.refused), 'input')} of {self.found}{where}")
@@ -100,7 +107,9 @@ def summarise(
     notes = [
         f"{counted(tally[name], _noun(tally['still']))} "
         + text.format(
-            before=decimal(tally[f"{name} before"]), after=decimal(tally[f"{name} after"])
+            before=decimal(tally[f"{name} before"]),
+            after=decimal(tally[f"{name} after"]),
+            rows=tally["rows in all"],
         )
         for name, text in REMARKS.items()
         if tally[name]
@@ -113,6 +122,7 @@ def summarise(
         out=redacted(out),
         found=found,
         packed=packed,
+        videos=packed - tally["rows in all"] + tally["rows"],
         already_packed=earlier,
         refused=refused,
         unannotated=tally["unannotated"],

@@ -130,7 +130,7 @@ def _problems(deep: bool, shard: Shard) -> list[Problem]:
     samples: list[tuple[str, Places]] = []
     try:
         rows = list(_index_rows(shard))
-        samples = [(row["key"], row.pop("places")) for row in rows]
+        samples = [(row["key"], row["places"]) for row in rows if not row.get("row")]
     except Error as error:
         note(str(error).replace(RESTORE, _REINDEX))
     try:
@@ -139,14 +139,15 @@ def _problems(deep: bool, shard: Shard) -> list[Problem]:
         note(error)
 
     with_fields: list[str] = []
+    starts = [number for number, row in enumerate(rows) if not row.get("row")] + [len(rows)]
     for number, (key, places) in enumerate(samples):
         members = members_at(data.file, places)
         try:
             facts = facts_of(location, key, members)
-            with_fields += [key] * (facts[FIELD_KINDS] != "{}")
+            with_fields += [key] * (facts[0][FIELD_KINDS] != "{}")
             if not is_intact:
                 check_members(members)
-            if rows and any(facts[name] != value for name, value in rows[number].items()):
+            if rows and not _describe(rows[starts[number] : starts[number + 1]], facts, places):
                 raise Error(f"the index does not describe it. {_REINDEX}")
             if deep:
                 _decode_all(read_sample(location, key, members))
@@ -159,6 +160,14 @@ def _problems(deep: bool, shard: Shard) -> list[Problem]:
         )
         problems += _field_problems(deep, shard, read)
     return problems
+
+
+def _describe(rows: list[dict[str, Any]], facts: list[dict[str, Any]], places: Places) -> bool:
+    """Whether these rows of an index are those of one stored sample."""
+    return len(rows) == len(facts) and all(
+        row.items() <= (its | {"places": places}).items()
+        for row, its in zip(rows, facts, strict=True)
+    )
 
 
 def _field_problems(deep: bool, shard: Shard, samples: Iterable[Sample]) -> Iterator[Problem]:
@@ -297,7 +306,7 @@ def reindex(location: str, workers: int) -> list[Shard]:
 def _index_of(folder: str, name: str) -> tuple[Shard, dict[str, bytes], str]:
     """The shard, the index of each of its tars, and its keys."""
     location = f"{folder}/{name}"
-    data, facts, places = _whole(location), [], []
+    data, facts, places, wanted = _whole(location), [], [], {}
     with about(location):
         samples = list(tar_samples(data))
         if not samples:
@@ -305,13 +314,14 @@ def _index_of(folder: str, name: str) -> tuple[Shard, dict[str, bytes], str]:
     for key, its_places in samples:
         members = members_at(data.file, its_places)
         with about(sample_name(location, key)):
-            facts.append(facts_of(location, key, members))
+            facts += (rows := facts_of(location, key, members))
             check_members(members)
-        places.append([its_places[suffix] for suffix in MEMBERS])
-    keys = "\0".join(key for key, _ in samples)
+        places += [[its_places[suffix] for suffix in MEMBERS]] * len(rows)
+        if rows[0][FIELD_KINDS] != "{}":
+            wanted[key] = its_places
+    keys = "\0".join(row["key"] for row in facts)
     shard, index = indexed(name, facts, places, data.size, _sha256(data))
-    with_fields = (one for one, row in zip(samples, facts, strict=True) if row[FIELD_KINDS] != "{}")
-    if not (wanted := dict(with_fields)):
+    if not wanted:
         return shard, {name: index}, keys
     layer = _whole(fields_location(location))
     with about(layer.file.location):

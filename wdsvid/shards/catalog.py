@@ -21,7 +21,6 @@ from wdsvid.shards.format.manifest import MANIFEST_NAME, Shard, read_manifest
 from wdsvid.shards.format.sample import (
     NOT_AS_INDEXED,
     Sample,
-    input_of,
     make_key,
     read_sample,
     sample_name,
@@ -118,14 +117,6 @@ class Catalog:
     @property
     def may_be_cached(self) -> bool:
         return self.is_remote and self._store.cache is not None
-
-    def input_of(self, number: int, row: int) -> tuple[Sample, dict[str, str]]:
-        """A sample, and the digests of what it was made from."""
-        sample, places = (
-            self.read(number, row, file := self.open(number)),
-            self.locate(number, row).places,
-        )
-        return sample, input_of(members_at(file, places))[1]
 
     def _read(self, number: int, row: int, file: File) -> Sample:
         key, places, digest = self.locate(number, row)

@@ -28,6 +28,7 @@ from wdsvid.shards.conditions import Condition
 from wdsvid.shards.format.blocks import parsing
 from wdsvid.shards.format.facts import FACTS, TEXT_COLUMNS, people_with
 from wdsvid.shards.format.index import Index
+from wdsvid.shards.format.rows import shared_key
 from wdsvid.shards.format.sample import Sample, make_key
 from wdsvid.shards.subset import Mask, Subset
 from wdsvid.storage.cache import DiskCache
@@ -108,13 +109,14 @@ class Dataset(Displayable):
         Args:
             fraction: About how much is held out, from 0 to 1.
             seed: Another gives another split.
-            by: "source" keeps the spans of one video on one side. "key" splits single samples.
+            by: "source" keeps the spans of one video on one side. "key" splits them, and keeps
+                only the rows of one video and span together.
         """
         check_probability("fraction", fraction)
         check_choice("by", by, ("source", "key"))
 
         def sides(index: Index, present: Mask) -> list[Mask]:
-            keys = index.column("key") if by == "key" else map(make_key, index.column("source"))
+            keys = map(shared_key if by == "key" else make_key, index.column(by))
             hashes = (hashlib.sha256(f"{seed}\0{key}".encode()) for key in keys)
             draws = np.frombuffer(b"".join(one.digest()[:4] for one in hashes), "<u4") / 2**32
             return [present & (draws >= fraction), present & (draws < fraction)]

@@ -25,12 +25,13 @@ from wdsvid.sources.parsing.sidecar import check_distinct, read_sidecar
 from wdsvid.sources.parsing.text import TextReader
 from wdsvid.sources.parsing.values import as_caption, as_object, is_only_numbers, pop_key
 from wdsvid.sources.record import Details, Record, Source
+from wdsvid.sources.row_files import ROWS_SUFFIX, records_of_rows
 from wdsvid.sources.tally import Tally
 from wdsvid.storage.locations import is_http, is_url
 from wdsvid.storage.paths import path_of
 
 _ENDINGS = (".txt",), (".json",), SOUND_SUFFIXES
-_SUFFIXES = (".txt", ".json", *SOUND_SUFFIXES)
+_SUFFIXES = (".txt", ".json", ROWS_SUFFIX, *SOUND_SUFFIXES)
 
 
 class Companions(NamedTuple):
@@ -47,10 +48,14 @@ def by_key(names: Iterable[str]) -> dict[str, str]:
 
 def companions_of(video: str, beside: Mapping[str, str], is_folder: bool = False) -> Companions:
     """Those of `a.mp4` are named like `a.txt` or `a.mp4.txt`. `beside` is from `by_key`."""
-    video = normalize("NFC", video)
-    stems = [video] if is_folder else [posixpath.splitext(video)[0], video]
+    stems = _stems_of(video, is_folder)
     keys = ((stem + ending for ending in endings for stem in stems) for endings in _ENDINGS)
     return Companions(*(next(filter(None, map(beside.get, its)), None) for its in keys))
+
+
+def _stems_of(video: str, is_folder: bool) -> list[str]:
+    video = normalize("NFC", video)
+    return [video] if is_folder else [posixpath.splitext(video)[0], video]
 
 
 class Attacher:
@@ -70,7 +75,22 @@ class Attacher:
             is_bare = type(origin) is MediaFile and not beside.get(
                 origin.location.rpartition("/")[0], True
             )
-            yield record if is_bare and not captions else self._attached(record)
+            if is_bare and not captions:
+                yield record
+            else:
+                yield from self._rows_of(self._attached(record))
+
+    def _rows_of(self, record: Record) -> Iterable[Record]:
+        origin = record.origin
+        if type(origin) is FrameFolder or (type(origin) is MediaFile and not origin.place):
+            folder, _, name = origin.location.rpartition("/")
+            beside = self._names_in(folder)
+            for stem in _stems_of(name, type(origin) is FrameFolder):
+                file = f"{folder}/{beside.get(stem + ROWS_SUFFIX)}"
+                if stem + ROWS_SUFFIX in beside and file not in self._inventory.reserved:
+                    self._inventory.claimed.add(file)
+                    return records_of_rows(record, file, self._source.reader)
+        return [record]
 
     def _attached(self, record: Record) -> Record:
         origin = record.origin

@@ -35,6 +35,11 @@ class Details:
         """Details that are already known can stand in a record."""
         return self
 
+    def tracks_digest(self) -> str:
+        """It stays the same when the files are copied, and is blank if there are no tracks."""
+        stamps = chain.from_iterable(one.stamps(by_content=True) for one in self.drafts)
+        return _digest(stamps) if self.drafts else ""
+
 
 class Record(NamedTuple):
     """One sample to be. Its files are read later, by the worker that packs it."""
@@ -60,10 +65,9 @@ class Record(NamedTuple):
 
     def input_digests(self, details: Details) -> dict[str, str]:
         """They tell apart what `input_id` does not. One is blank where there is no such thing."""
-        drafts = chain.from_iterable(one.stamps(by_content=True) for one in details.drafts)
         digests = {
             "images": _digest(self.origin.contents()) if isinstance(self.origin, Images) else "",
-            "tracks": _digest(drafts) if details.drafts else "",
+            "tracks": details.tracks_digest(),
             "sound": _digest([self.sound.size(), zlib.crc32(self.sound.glimpse())])
             if self.sound
             else "",

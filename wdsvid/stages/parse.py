@@ -1,11 +1,14 @@
 """From raw tar members to a sample, for use under stock webdataset."""
 
 import logging
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
-from wdsvid.errors import UsageError
+from wdsvid.errors import Error, UsageError, about
 from wdsvid.samples.randomness import SEED, derive_seed, fresh_seed
-from wdsvid.shards.format.sample import Sample, read_sample, sample_name
+from wdsvid.shards.format.blocks import BlockReader
+from wdsvid.shards.format.sample import Sample, read_sample, row_keys, sample_name
 from wdsvid.sources.layouts.packed import is_packed
 from wdsvid.sources.layouts.tars import read_foreign_sample
 from wdsvid.stages.base import BuiltIn
@@ -13,6 +16,7 @@ from wdsvid.storage.ranges import Bytes, MemoryBytes
 from wdsvid.view.video import Video
 
 _log = logging.getLogger("wdsvid")
+_IS_ONE_ROW = "__is_one_row__"
 
 
 @dataclass(frozen=True)
@@ -23,12 +27,26 @@ class Parse(BuiltIn):
     seeds samples itself, so there this stage only applies `seed`.
 
     In tars that wdsvid did not write, each video is decoded once to learn its frames. A sample
-    with no video is logged and becomes None, which webdataset drops.
+    with no video is logged and becomes None, which webdataset drops. Shards with rows need
+    `Parse.rows` first.
     """
 
     seed: int | None = None
 
     phase = "lazy"
+
+    @staticmethod
+    def rows(samples: Iterable[Sample]) -> Iterator[Sample]:
+        """Yield a video's members once for each of its rows. Give this to webdataset's `compose`.
+
+        Args:
+            samples: Undecoded members, as `webdataset.WebDataset` yields them.
+        """
+        for sample in samples:
+            keys = []
+            with suppress(Error):  # `Parse` says what is wrong, where a handler can catch it.
+                keys = _row_keys(sample)
+            yield from [sample | {"__key__": key, _IS_ONE_ROW: True} for key in keys] or [sample]
 
     def __call__(self, sample: Sample) -> Sample | None:  # type: ignore[override]
         if not isinstance(sample.get("video"), Video):
@@ -42,6 +60,12 @@ class Parse(BuiltIn):
             }
             key = sample["__key__"]
             if is_packed(members):
+                with about(sample_name(url, key)):
+                    if count := len(_row_keys(sample)):
+                        raise UsageError(
+                            f"it has {count:,} rows, and `map` can give only one. Put "
+                            "`.compose(stages.Parse.rows)` before `.map(stages.Parse())`."
+                        )
                 sample = read_sample(url, key, members)
             elif foreign := read_foreign_sample(url, key, members):
                 sample = foreign
@@ -57,3 +81,11 @@ class Parse(BuiltIn):
         elif SEED not in sample:
             sample[SEED] = fresh_seed()
         return sample
+
+
+def _row_keys(sample: Sample) -> list[str]:
+    """Empty unless the members stand for several samples."""
+    if _IS_ONE_ROW in sample or not isinstance(data := sample.get("frames.mp"), bytes):
+        return []
+    keys = row_keys(sample["__key__"], BlockReader(MemoryBytes(data), "frame table"))
+    return keys if len(keys) > 1 else []

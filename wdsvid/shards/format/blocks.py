@@ -70,7 +70,12 @@ class BlockWriter:
 
     def add(self, value: Any) -> int:
         """Store a msgpack value as a block, and return its number."""
-        block = zlib.compress(pack_value(value))
+        if len(packed := pack_value(value)) > _LARGEST_BLOCK:
+            raise Error(
+                f"a table would be over the limit of {_LARGEST_BLOCK >> 20} MiB. Give a smaller "
+                "--shard-size, or a video fewer rows."
+            )
+        block = zlib.compress(packed)
         self._blocks.add(block)
         self._listing.append((len(block), zlib.crc32(block)))
         return len(self._listing) - 1

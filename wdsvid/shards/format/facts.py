@@ -15,7 +15,7 @@ from wdsvid.errors import about
 from wdsvid.media.read.decode import Coding, coding_of
 from wdsvid.media.streams import all_rows
 from wdsvid.shards.format.blocks import BlockReader, parsing
-from wdsvid.shards.format.sample import digest_of, input_of, read_sample
+from wdsvid.shards.format.sample import Sample, digest_of, input_of, read_rows
 from wdsvid.storage.ranges import Bytes
 
 _FIRST_FACTS = {
@@ -49,9 +49,24 @@ LONGEST_META_TEXT = 128
 Columns = Callable[[str], Any]  # From a column's name to its array or list.
 
 
-def facts_of(shard: str, key: str, members: dict[str, Bytes]) -> dict[str, Any]:
-    """One row of an index. It follows from the members alone."""
-    sample = read_sample(shard, key, members)
+def facts_of(shard: str, key: str, members: dict[str, Bytes]) -> list[dict[str, Any]]:
+    """What an index holds of each sample that these members hold. It follows from them alone."""
+    samples = list(read_rows(shard, key, members))
+    shared = _shared_facts(samples[0], members)
+    return [
+        shared
+        | {
+            "key": sample["__key__"],
+            "row": number,
+            "label": json.dumps(sample["label"]),
+            "has_caption": bool(sample["caption"]),
+            "meta": _indexed_meta(sample["meta"]),
+        }
+        for number, sample in enumerate(samples)
+    ]
+
+
+def _shared_facts(sample: Sample, members: dict[str, Bytes]) -> dict[str, Any]:
     video = sample["video"]
     media = video.media
     entries = np.unique(all_rows(media.video.frames)["entry"])
@@ -62,9 +77,7 @@ def facts_of(shard: str, key: str, members: dict[str, Bytes]) -> dict[str, Any]:
         coding = coding_of(media.video) if media.has_rgb else Coding()
     people = [Presence.of(track) for track in sample["tracks"].values()]
     return {
-        "key": sample["__key__"],
         "source": sample["source"],
-        "label": json.dumps(sample["label"]),
         "presence": json.dumps([[*map(sorted, astuple(one))] for one in people]),
         "transcode": json.dumps(media.transcode),
         "frames": len(video),
@@ -74,7 +87,6 @@ def facts_of(shard: str, key: str, members: dict[str, Bytes]) -> dict[str, Any]:
         "fps": video.fps,
         "duration": float(media.video.duration),
         "has_audio": video.has_audio,
-        "has_caption": bool(sample["caption"]),
         "has_rgb": media.has_rgb,
         "flow_frames": len(media.flow[0].frames) if media.flow else 0,
         "listed_frames": media.listed_frames or len(video),
@@ -85,12 +97,10 @@ def facts_of(shard: str, key: str, members: dict[str, Bytes]) -> dict[str, Any]:
         "had_alpha": media.video.picture.had_alpha,
         "time_jitter": float(np.ptp(video.times - np.arange(len(video)) / video.fps)),
         "is_image": media.is_image,
-        "row": 0,
         "coverage": coverage_text(sample["tracks"]),
         "fields": json.dumps(sorted({*tables.directory["streams"], *sample["fields"]})),
         FIELD_KINDS: json.dumps(sample["fields"].kinds),
         "digest": digest,
-        "meta": _indexed_meta(sample["meta"]),
     }
 
 

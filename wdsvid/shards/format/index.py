@@ -20,7 +20,7 @@ from wdsvid.shards.format.blocks import (
     within,
 )
 from wdsvid.shards.format.facts import FIELD_KINDS, LONGEST_META_TEXT, NUMBER_COLUMNS, TEXT_COLUMNS
-from wdsvid.shards.format.requirements import ALWAYS_REQUIRED, check_requirements
+from wdsvid.shards.format.requirements import ALWAYS_REQUIRED, ROWS, check_requirements
 from wdsvid.shards.format.sample import MEMBERS
 from wdsvid.shards.format.tar_members import Places
 from wdsvid.storage.ranges import MemoryBytes, Unsized, all_of
@@ -63,7 +63,7 @@ def write_index(
             meta[name].append((number, value))
     columns["meta"] = writer.add({name: pack_value(pairs) for name, pairs in meta.items()})
     directory = {
-        "requires": ALWAYS_REQUIRED,
+        "requires": [*ALWAYS_REQUIRED, *[ROWS] * any(row["row"] for row in facts)],
         "nsamples": len(facts),
         "filesize": filesize,
         "sha256": sha256,
@@ -144,6 +144,8 @@ class Index:
         """A column of `meta` is named "meta.NAME". It is None if no sample here has that."""
         if name.startswith("meta."):
             return self._meta_column(name.removeprefix("meta."))
+        if name == "row" and not self.has(name):
+            return np.zeros(self.count, NUMBER_COLUMNS[name])
         if name in (FIELD_KINDS, "is_image") and not self.has(name):  # Then no sample has any.
             return ["{}"] * self.count if name == FIELD_KINDS else np.zeros(self.count, bool)
         with about(self.shard), parsing("index"):

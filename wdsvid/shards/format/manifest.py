@@ -16,6 +16,8 @@ from wdsvid.storage.store import Store
 
 MANIFEST_NAME = "wdsvid.json"
 CARD_NAME = "README.md"
+# A manifest has no `requires`, and a reader that knows no rows would miscount its samples.
+_VERSION_WITH_ROWS = 2
 
 CARD = """\
 ---
@@ -52,6 +54,7 @@ class Shard:
     transcodes: tuple[str, ...] = ()  # As JSON, the settings that its videos were re-encoded with.
     index_crc: int | None = None  # The first release has none, and no locators in its indexes.
     fields: TarFile | None = None
+    further_rows: int = 0  # How many of `count` share the members of an earlier sample.
 
     @property
     def tars(self) -> dict[str, TarFile]:
@@ -63,14 +66,17 @@ class Shard:
 def manifest_of(shards: Sequence[Shard]) -> bytes:
     """Each shard's location must be its name in the dataset's folder."""
     transcodes = sorted({text for shard in shards for text in shard.transcodes})
+    has_rows = any(shard.further_rows for shard in shards)
     manifest = {
         "__kind__": "wids-shard-index-v1",
         "wids_version": 1,
-        "wdsvid_version": FORMAT_VERSION,
+        "wdsvid_version": _VERSION_WITH_ROWS if has_rows else FORMAT_VERSION,
         "members": MEMBERS,
         "transcode": [*map(json.loads, transcodes)],
         "shardlist": [
-            {"url": one.location, "nsamples": one.count, "filesize": one.size, "sha256": one.sha256}
+            {"url": one.location, "nsamples": one.count - one.further_rows}  # As wids counts.
+            | ({"nrows": one.count} if one.further_rows else {})
+            | {"filesize": one.size, "sha256": one.sha256}
             | ({} if one.index_crc is None else {"index_crc": one.index_crc})
             | _fields_entry(one)
             for one in shards
@@ -98,26 +104,30 @@ def read_manifest(folder: str, store: Store) -> list[Shard]:
         ) from error
     with about(location), parsing("content"):
         manifest = json.loads(text)
-        if manifest["wdsvid_version"] != FORMAT_VERSION:
+        if manifest["wdsvid_version"] not in (FORMAT_VERSION, _VERSION_WITH_ROWS):
             raise Error(
-                f"it is in format {manifest['wdsvid_version']}, and this version reads format "
-                f"{FORMAT_VERSION}. Upgrade wdsvid."
+                f"it is in format {manifest['wdsvid_version']}, and this version reads formats "
+                f"up to {_VERSION_WITH_ROWS}. Upgrade wdsvid."
             )
         transcodes = tuple(map(json.dumps, manifest["transcode"]))
-        return [
-            Shard(
-                f"{folder}/{check_shard_name(entry['url'])}",
-                within(entry["nsamples"], 1, MOST_SAMPLES),
-                within(entry["filesize"], 0),
-                str(entry["sha256"]),
-                transcodes,
-                within(entry["index_crc"], 0) if "index_crc" in entry else None,
-                TarFile(within(entry["fields"]["filesize"], 0), str(entry["fields"]["sha256"]))
-                if "fields" in entry
-                else None,
-            )
-            for entry in manifest["shardlist"]
-        ]
+        return [_shard(folder, entry, transcodes) for entry in manifest["shardlist"]]
+
+
+def _shard(folder: str, entry: dict[str, Any], transcodes: tuple[str, ...]) -> Shard:
+    stored = within(entry["nsamples"], 1, MOST_SAMPLES)
+    count = within(entry.get("nrows", stored), stored, MOST_SAMPLES)
+    return Shard(
+        f"{folder}/{check_shard_name(entry['url'])}",
+        count,
+        within(entry["filesize"], 0),
+        str(entry["sha256"]),
+        transcodes,
+        within(entry["index_crc"], 0) if "index_crc" in entry else None,
+        TarFile(within(entry["fields"]["filesize"], 0), str(entry["fields"]["sha256"]))
+        if "fields" in entry
+        else None,
+        count - stored,
+    )
 
 
 def check_shard_name(url: str) -> str:

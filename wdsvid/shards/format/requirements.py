@@ -6,7 +6,8 @@ from wdsvid.errors import Error
 from wdsvid.media.streams import Media
 
 ALWAYS_REQUIRED = ("v1",)
-UNDERSTOOD = (*ALWAYS_REQUIRED, "left_crop", "pcm", "ffv1")
+ROWS = "rows"
+UNDERSTOOD = (*ALWAYS_REQUIRED, "left_crop", "pcm", "ffv1", ROWS)
 
 
 def requirements(*medias: Media) -> list[str]:

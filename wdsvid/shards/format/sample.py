@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, Literal, NamedTuple
@@ -12,12 +12,21 @@ from typing import Any, Literal, NamedTuple
 from wdsvid.annotations.drafts import CheckedPart
 from wdsvid.errors import Error, about
 from wdsvid.media.streams import Media
-from wdsvid.shards.format.blocks import RESTORE, BlockReader, parsing
+from wdsvid.shards.format.blocks import RESTORE, BlockReader, BlockWriter, parsing
 from wdsvid.shards.format.field_lookup import FieldListing, Fields
-from wdsvid.shards.format.requirements import check_requirements, requirements
+from wdsvid.shards.format.requirements import ROWS, check_requirements, requirements
+from wdsvid.shards.format.rows import (
+    Row,
+    read_row,
+    read_shared,
+    row_count,
+    row_key,
+    split_key,
+    write_rows,
+)
 from wdsvid.shards.format.tables import MEDIA_MEMBER, read_media, write_tables
 from wdsvid.shards.format.track_members import read_tracks, write_tracks
-from wdsvid.storage.ranges import Bytes, MemoryBytes, crc_of
+from wdsvid.storage.ranges import Bytes, MemoryBytes, all_of, crc_of
 from wdsvid.view.video import Video
 
 Sample = dict[str, Any]
@@ -59,9 +68,7 @@ class Span(NamedTuple):
 class Description:
     source: str
     span: Span | None
-    caption: str
-    label: Label
-    meta: dict[str, Any]
+    rows: Sequence[Row]
     input_id: str
     input_digests: dict[str, str]
     fields: FieldListing | None = None
@@ -85,22 +92,25 @@ def write_members(
     description: Description, media: Media, parts: Sequence[CheckedPart], media_crc: int
 ) -> dict[str, Bytes]:
     """Return every member but the MP4, by suffix."""
-    fields = {
-        "requires": requirements(media),
+    rows, writer = description.rows, BlockWriter()
+    shared = {
+        "requires": requirements(media) + [ROWS] * (len(rows) > 1),
         "source": description.source,
         "span": description.span.as_dict() if description.span else _WHOLE_VIDEO,
-        "caption": description.caption,
-        "label": json.dumps(description.label),
-        "meta": json.dumps(description.meta),
     }
-    text = json.dumps(fields).encode()
+    more: dict[str, Any] = {"input_digests": description.input_digests}
+    if len(rows) > 1:
+        text, more["rows"] = write_rows(shared, rows, writer)
+    else:
+        ((caption, label, meta),) = rows
+        own = {"caption": caption, "label": json.dumps(label), "meta": json.dumps(meta)}
+        text = json.dumps(shared | own).encode()
     tracks, masks = write_tracks(parts)
     members: dict[str, Bytes] = {"json": MemoryBytes(text), "tracks.mp": tracks, "masks.mp": masks}
     checksums = {suffix: crc_of(data) for suffix, data in members.items()}
     checksums[MEDIA_MEMBER] = media_crc
-    more: dict[str, Any] = {"input_digests": description.input_digests}
     more |= {"fields": description.fields._asdict()} if description.fields else {}
-    tables = write_tables(media, checksums, description.input_id, **more)
+    tables = write_tables(writer, media, checksums, description.input_id, **more)
     return {**members, "frames.mp": tables}
 
 
@@ -135,36 +145,65 @@ def read_sample(
 ) -> Sample:
     """Read the small parts of a sample. Pixels, boxes, masks and fields are fetched when wanted.
 
-    `digest` is what an index expects of it.
+    `key` may be that of a row. `digest` is what an index expects of the members.
     """
     name = sample_name(shard, key)
     with about(name):
         if missing := [suffix for suffix in MEMBERS if suffix not in members]:
             raise Error(f"it has no {missing[0]} member. Write the shards with `wdsvid pack`.")
-        text = members["json"].read(0, members["json"].size)
+        tables = BlockReader(members["frames.mp"], "frame table")
+        has_rows = row_count(tables) > 1
+        stored_key, number = split_key(key) if has_rows else (key, 0)
         with parsing("json member"):
-            fields = json.loads(text)
+            fields = (read_shared if has_rows else _read_json)(members["json"], tables)
             check_requirements(fields["requires"])
-            tables = BlockReader(members["frames.mp"], "frame table")
-            if zlib.crc32(text) != tables.directory["checksums"]["json"]:
-                raise Error(f"its json member fails its checksum. {RESTORE}")
-            source, caption = fields["source"], fields["caption"]
-            span = fields["span"] if fields["span"]["unit"] else None
-            label, meta = json.loads(fields["label"]), json.loads(fields["meta"])
-        boxes = BlockReader(members["tracks.mp"], "tracks member")
-        if digest is not None and digest != digest_of(tables, boxes):
-            raise Error(NOT_AS_INDEXED)
+            source, span = fields["source"], fields["span"] if fields["span"]["unit"] else None
+            boxes = BlockReader(members["tracks.mp"], "tracks member")
+            if digest is not None and digest != digest_of(tables, boxes):
+                raise Error(NOT_AS_INDEXED)
+            if has_rows:
+                row = read_row(members["json"], tables, number)
+            else:
+                row = Row(fields["caption"], *map(json.loads, (fields["label"], fields["meta"])))
         media = read_media(tables, members, name)
         tracks = read_tracks(boxes, members["masks.mp"], media)
-        stored = Fields(shard, key, FieldListing.of(tables), members["frames.mp"], media.video)
+        listing = FieldListing.of(tables)
+        stored = Fields(shard, stored_key, listing, members["frames.mp"], media.video)
     return {
         "__key__": key,
         "source": source,
         "span": span,
         "video": Video.of(media),
         "tracks": tracks,
-        "caption": caption,
-        "label": label,
-        "meta": meta,
+        **row._asdict(),
         "fields": stored,
     }
+
+
+def _read_json(member: Bytes, tables: BlockReader) -> Any:
+    fields = json.loads(text := member.read(0, member.size))
+    check_requirements(fields["requires"])  # A later format may keep its checksums elsewhere.
+    if zlib.crc32(text) != tables.directory["checksums"]["json"]:
+        raise Error(f"its json member fails its checksum. {RESTORE}")
+    return fields
+
+
+def read_rows(shard: str, key: str, members: dict[str, Bytes]) -> Iterator[Sample]:
+    """Every sample that the members of `key` hold. They share one video, tracks and fields."""
+    yield (first := read_sample(shard, key, members))
+    with about(sample_name(shard, key)):
+        tables = BlockReader(members["frames.mp"], "frame table")
+        if len(keys := row_keys(key, tables)) == 1:
+            return
+        text = MemoryBytes(all_of(members["json"]))
+        rows = [read_row(text, tables, number) for number in range(1, len(keys))]
+    for its_key, row in zip(keys[1:], rows, strict=True):
+        yield first | {"__key__": its_key, **row._asdict()}
+
+
+def row_keys(key: str, tables: BlockReader) -> list[str]:
+    """The keys of the samples that the members of `key` hold."""
+    count = row_count(tables)
+    if count > 1 and split_key(key)[1]:
+        raise Error("it has rows, and was renamed to the key of a row. Give it its own key back.")
+    return [row_key(key, number) for number in range(count)]

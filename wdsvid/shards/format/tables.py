@@ -38,9 +38,10 @@ _LONGEST_FRAME = 24 * 3600  # Seconds.
 Codec = TypeVar("Codec", VideoCodec, AudioCodec)
 
 
-def write_tables(media: Media, checksums: dict[str, int], input_id: str, **more: Any) -> Bytes:
+def write_tables(
+    writer: BlockWriter, media: Media, checksums: dict[str, int], input_id: str, **more: Any
+) -> Bytes:
     """`more` goes into the directory as it is."""
-    writer = BlockWriter()
     videos = {"rgb": media.video} if media.has_rgb else {}
     streams: dict[str, Any] = {
         name: write_video(writer, video, MEDIA_MEMBER)

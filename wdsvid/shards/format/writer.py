@@ -17,12 +17,16 @@ from wdsvid.storage.ranges import Bytes, FileBytes, MemoryBytes
 class Entry:
     """A sample that is ready to be written. Its MP4 is still in a file."""
 
-    facts: dict[str, Any]
+    facts: list[dict[str, Any]]  # For each of its rows.
     members: dict[str, Bytes]
     mp4: FileBytes
     mp4_crc: int
     field_members: dict[str, Bytes] = field(default_factory=dict)
     field_crcs: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def key(self) -> str:
+        return str(self.facts[0]["key"])
 
 
 def write_shard(name: str, file: IO[bytes], entries: Iterable[Entry]) -> tuple[Shard, bytes] | None:
@@ -30,9 +34,9 @@ def write_shard(name: str, file: IO[bytes], entries: Iterable[Entry]) -> tuple[S
     facts, places, tar = [], [], TarWriter(file)
     for entry in entries:
         members, crcs = entry.members | {MEDIA_MEMBER: entry.mp4}, {MEDIA_MEMBER: entry.mp4_crc}
-        key = entry.facts["key"]
-        places.append([tar.add(f"{key}.{one}", members[one], crcs.get(one)) for one in MEMBERS])
-        facts.append(entry.facts)
+        its = [tar.add(f"{entry.key}.{one}", members[one], crcs.get(one)) for one in MEMBERS]
+        places += [its] * len(entry.facts)
+        facts += entry.facts
     return indexed(name, facts, places, *tar.finish()) if facts else None
 
 
@@ -46,4 +50,5 @@ def indexed(
     transcodes = tuple(sorted({row["transcode"] for row in facts} - {"null"}))
     index = write_index(facts, places, size, sha256)
     crc = BlockReader(MemoryBytes(index), "index").crc
-    return Shard(name, len(facts), size, sha256, transcodes, crc), index
+    further = sum(row["row"] > 0 for row in facts)
+    return Shard(name, len(facts), size, sha256, transcodes, crc, further_rows=further), index

@@ -1,15 +1,16 @@
 """wdsvid's own samples, to be packed again."""
 
 from array import array
-from collections.abc import Collection
-from functools import partial
+from collections.abc import Collection, Iterator
+from functools import lru_cache, partial
 
 import numpy as np
 
 from wdsvid.annotations.drafts import Draft, ReadyMasks
 from wdsvid.annotations.tracks import every_part, stored_masks
 from wdsvid.errors import about
-from wdsvid.shards.format.sample import Sample, check_members, input_of, read_sample
+from wdsvid.shards.format.rows import Row
+from wdsvid.shards.format.sample import Sample, check_members, input_of, read_rows, read_sample
 from wdsvid.shards.format.tar_members import Places, members_at
 from wdsvid.sources.origins import PackedSample
 from wdsvid.sources.parsing.text import TextReader
@@ -23,16 +24,19 @@ def is_packed(suffixes: Collection[str]) -> bool:
     return any(suffix in suffixes for suffix in ("frames.mp", "tracks.mp", "masks.mp"))
 
 
-def packed_record(location: str, key: str, places: Places) -> Record:
+def packed_records(location: str, key: str, places: Places) -> Iterator[Record]:
+    """A record for each row that the members of `key` hold."""
     members = members_at(File(location, INPUTS), places)
-    sample = read_sample(location, key, members)
+    samples = list(read_rows(location, key, members))
+    sample = samples[0]
     input_id, digests = input_of(members)
     listed = tuple((suffix, *place) for suffix, place in places.items())
     packed = PackedSample(location, key, listed, input_id, tuple(digests.items()))
     span = sample["span"] and as_span(
         sample["span"]["start"], sample["span"]["end"], sample["span"]["unit"] == "frames"
     )
-    return Record(sample["source"], packed, partial(_details, packed), span)
+    for one in samples:
+        yield Record(sample["source"], packed, partial(_details, packed, Row.of(one)), span)
 
 
 def read_packed(packed: PackedSample, verify: bool = False) -> Sample:
@@ -45,7 +49,12 @@ def read_packed(packed: PackedSample, verify: bool = False) -> Sample:
     return sample
 
 
-def _details(packed: PackedSample, _reader: TextReader) -> Details:
+def _details(packed: PackedSample, row: Row, reader: TextReader) -> Details:
+    return Details(*row, _drafts(packed, reader))
+
+
+@lru_cache(maxsize=1)  # The rows of a video share them. Each job has a reader of its own.
+def _drafts(packed: PackedSample, _reader: TextReader) -> list[Draft]:
     sample = read_packed(packed)
     video, drafts = sample["video"], []
     for person, name, part in every_part(sample["tracks"]):
@@ -57,4 +66,4 @@ def _details(packed: PackedSample, _reader: TextReader) -> Details:
         masks = ReadyMasks(kept, (video.width, video.height), part.object_id)
         frames = array("q", part.valid_frames)
         drafts.append(Draft(person, name, detections, frames, part.control_frame, masks))
-    return Details(sample["caption"], sample["label"], sample["meta"], drafts)
+    return drafts

@@ -21,7 +21,7 @@ from wdsvid.sources.companions import by_key, companions_of
 from wdsvid.sources.field_joining import with_field
 from wdsvid.sources.inventory import unused
 from wdsvid.sources.layouts.folder import videos_in
-from wdsvid.sources.layouts.packed import is_packed, packed_record
+from wdsvid.sources.layouts.packed import is_packed, packed_records
 from wdsvid.sources.names import IMAGE_SUFFIXES, TAR_SUFFIXES, is_video_name
 from wdsvid.sources.origins import MediaBytes, MediaFile
 from wdsvid.sources.parsing.sidecar import are_tracks, drafts_of
@@ -90,7 +90,7 @@ def _records(location: str, name: str, found: Found, source: Source) -> Iterator
             elif unzipped:
                 raise Error("it is in a shard of wdsvid's that is compressed. Decompress that.")
             else:
-                yield packed_record(location, key, places)
+                yield from packed_records(location, key, places)
         except Error as error:
             found.refusals.append(Refusal(f"{name}/{key}", str(error)))
 
