@@ -10,6 +10,7 @@ import wdsvid
 from tests.helpers import files_in, invoke
 from tests.http_server import serving
 from tests.packing.with_fields import FIELD_FLAGS, assert_has_its_fields, tree, write_with_fields
+from tests.sources.building import write
 
 SIZE = ("--shard-size", "50kB")
 
@@ -103,6 +104,18 @@ def test_ray_packs_fields_and_stills_with_a_worker_killed_midway(tmp_path):
     assert_has_its_fields(wdsvid.Dataset(tmp_path / "out"))
     assert invoke("pack", tmp_path / "in", "-o", tmp_path / "local", *options).exit_code == 0
     assert tree(tmp_path / "out") == tree(tmp_path / "local")
+
+
+@pytest.mark.slow
+def test_ray_packs_rows(tmp_path):
+    rows = [(f"{n}.mp4", f"{n} {question}") for question in "ab" for n in range(3)]
+    text = "".join(f"{name},{caption}\n" for name, caption in [("path", "text"), *rows])
+    manifest = write({tmp_path / "m.csv": text} | {tmp_path / name: None for name, _ in rows})
+    run_with_ray(
+        ON_RAY, ["pack", manifest, "-o", tmp_path / "out", "--shard-size=1", "--ray"], tmp_path
+    )
+    samples = wdsvid.Dataset(tmp_path / "out")
+    assert [(one["source"], one["caption"]) for one in samples] == sorted(rows)
 
 
 def test_tasks_pack_fields(tmp_path):

@@ -3,6 +3,7 @@
 import json
 import tarfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,8 +19,11 @@ from tests.sources.building import Pack, clip, photo, write
 from wdsvid import stages
 from wdsvid.packing import rows as packing_rows
 from wdsvid.packing import shard_work
+from wdsvid.packing.prepare import prepare
 from wdsvid.shards.dataset import subset_of
 from wdsvid.shards.format import blocks, requirements
+from wdsvid.sources.origins import MediaFile
+from wdsvid.sources.record import Details, Record
 
 FACE = {"id": 1, "part": "face", "boxes": [{"frame": 5, "box": [1, 2, 30, 40]}]}
 # Each is a source, its span, a caption, a label, a score, and the numbers on its frames.
@@ -121,12 +125,12 @@ def test_rows_of_spans_and_stills_share_their_tracks_and_fields(capsys):
     assert_is_mixed(dataset := wdsvid.Dataset("out"))
     assert (summary.found, summary.packed, summary.videos, summary.unannotated) == (8, 8, 4, 0)
     said = capsys.readouterr().out
-    assert "Packed 8 rows of 4 videos into" in said
-    assert "3 videos had several rows, 7 in all" in said
+    assert "Packed 8 rows of 4 videos and stills into" in said
+    assert "3 videos and stills had several rows, 7 in all" in said
     assert len(videos_in("out")) == 4
     first = videos_in("out")[0].removesuffix(".mp4")
-    assert dataset.keys()[:3] == [first, f"{first}-r1", f"{first}-r2"]
-    assert [dataset[key]["meta"]["score"] for key in dataset.keys()] == [r[4] for r in IN_ORDER]
+    assert (keys := dataset.keys())[:3] == [first, f"{first}-r1", f"{first}-r2"]
+    assert [dataset[key]["meta"]["score"] for key in keys] == [r[4] for r in IN_ORDER]
     assert_is_mixed(wdsvid.Dataset("out/shard-000000.tar"))
     with serving(Path.cwd()) as server:
         assert_is_mixed(wdsvid.Dataset(f"{server.url}/out"))
@@ -163,7 +167,7 @@ def test_tasks_and_a_continued_pack_give_the_same_bytes(monkeypatch):
     wdsvid.pack(mixed(), "whole", **options)
     for task in ("1/2", "0/2"):
         wdsvid.pack(mixed(), "tasks", task=task, **options)
-    assert "8 rows of 4 videos" in invoke("merge", "tasks").stdout
+    assert "8 rows of 4 videos and stills" in invoke("merge", "tasks").stdout
 
     def stop_at_the_last(name, file, entries, write_shard=shard_work.write_shard):
         if name == "shard-000002.tar":
@@ -228,28 +232,29 @@ def test_a_row_that_cannot_share_the_video_is_refused_and_the_others_stay(change
 
 
 def test_signed_urls_are_rows_only_of_the_same_file():
-    write({"www/a.mp4": None})
+    write({"www/a.mp4": None, "www/other.mp4": clip(4, 9)})
     with serving(Path("www")) as server:
-        urls = [f"{server.url}/a.mp4?token=secret-number-{n}" for n in range(2)]
+        server.file_of = lambda name: "other.mp4" if name.endswith("-2") else name.partition("?")[0]
+        urls = [f"{server.url}/a.mp4?token=secret-number-{n}" for n in range(3)]
         done = Pack([{"video": url, "label": n} for n, url in enumerate(urls)])
-    assert (done.each("label"), done.refused) == ([0, 1], [])
+    assert (done.each("label"), len(done.refused)) == ([0, 1], 1)
+    assert "as different files" in done.said
+    assert "secret" not in done.said
 
 
-def test_every_row_of_a_bad_video_is_refused(monkeypatch):
-    write({"bad.mp4": b"no video", "a.mp4": None, "b.mp4": None})
+def test_every_row_of_a_bad_video_is_refused():
+    write({"bad.mp4": b"no video", "a.mp4": None})
     done = Pack(write({"m.csv": "path,text\nbad.mp4,x\nbad.mp4,y\na.mp4,z"}))
     assert (done.summary.found, done.each("caption"), len(done.refused)) == (3, ["z"], 2)
+
+
+def test_a_video_with_too_many_rows_is_refused_whole(monkeypatch):
     monkeypatch.setattr(packing_rows, "MOST_ROWS", 2)
-    rows = packing_rows.Rows(*(pair := row_of("x")))
-    for one in (pair, row_of("y"), row_of("z")):
-        rows.add(*one)
-    with pytest.raises(wdsvid.Error, match="3 rows, over the limit of 2"):
-        rows.all()
-
-
-def row_of(caption):
-    details = packing_rows.Details(caption)
-    return packing_rows.Record("a.mp4", packing_rows.MediaFile("a.mp4"), details), details
+    video = MediaFile(write({"a.mp4": None}))
+    job = [Record("a.mp4", video, Details(caption)) for caption in "xyz"]
+    settings = SimpleNamespace(encoding=None)
+    causes = [one.cause for one in prepare(settings, Path.cwd(), job).results]
+    assert ["it has 3 rows, over the limit of 2" in one for one in causes] == [True] * 3
 
 
 def test_a_table_that_no_reader_would_take_is_not_written(monkeypatch):

@@ -82,7 +82,7 @@ def test_missing_and_unlisted_videos_are_reported(root, tmp_path):
         {"path": "v.mp4", "cap": ["first", "second"], "fps": 25},
         {"path": "gone.mp4"},
         {},
-        {"path": "v.mp4"},
+        {"path": "v.mp4", "cap": ["first", "second"], "fps": 25},
     ]
     (root / "set/captions/captions.json").write_text(json.dumps(entries))
     summary = wdsvid.pack(root / "set", tmp_path / "out", quiet=True)

@@ -88,7 +88,7 @@ def overview_of(dataset: Dataset, clip_frames: int = 49) -> Overview:
 def _firsts(index: Index, present: Mask) -> Mask:
     """Of the samples that are present, those that are the first of their video to be."""
     starts = (np.arange(index.count) - index.column("row"))[present]
-    return np.diff(starts, prepend=-1).astype(bool)
+    return np.asarray(np.diff(starts, prepend=-1), bool)
 
 
 def _fields(texts: list[str]) -> dict[str, dict[str, int]]:

@@ -16,7 +16,7 @@ from wdsvid.packing.output import REPORT_NAME
 from wdsvid.packing.rows import value_digest
 from wdsvid.shards.catalog import Catalog
 from wdsvid.shards.format.manifest import Shard, manifest_of, read_manifest
-from wdsvid.shards.format.rows import Row
+from wdsvid.shards.format.rows import SampleRow
 from wdsvid.shards.format.sample import Sample, input_of, make_key, read_rows
 from wdsvid.shards.format.tar_members import members_at
 from wdsvid.sources.origins import Images
@@ -29,7 +29,7 @@ Digests = dict[str, str]
 Place = tuple[int, int]  # A shard's number, and that of a video's first row in its index.
 RowDigests = tuple[bytes, ...]  # Of a caption, label and meta as they are compared; and of all.
 
-_LAYERS_CHANGE = {*Row._fields, "set of tracks"}
+_LAYERS_CHANGE = {*SampleRow._fields, "set of tracks"}
 
 
 class Meeting(NamedTuple):
@@ -125,7 +125,7 @@ class Existing:
         else:
             changes = [
                 name
-                for n, name in enumerate(Row._fields)
+                for n, name in enumerate(SampleRow._fields)
                 if [one[n] for one in given] != [one[n] for one in packed]
             ]
         return [[*changes, *its] for its in shared]
@@ -137,7 +137,7 @@ class Existing:
             sample, packed = self._input_at(place)
             if _has_same_images(record, digests, sample, packed):
                 matches.append((place, _differences(record, details, digests, sample, packed)))
-        row = Row(details.caption, details.label, as_meta(details.meta))
+        row = SampleRow(details.caption, details.label, as_meta(details.meta))
         return Meeting("", matches, _digests_of(row))
 
     def _read_input(self, place: Place) -> tuple[Sample, Digests]:
@@ -147,7 +147,7 @@ class Existing:
         members = members_at(file, places)
         if place not in self._packed_rows:
             rows = read_rows(file.location, key, members)
-            self._packed_rows[place] = [_digests_of(Row.of(one)) for one in rows]
+            self._packed_rows[place] = [_digests_of(SampleRow.of(one)) for one in rows]
         return sample, input_of(members)[1]
 
     def check_classes(self, classes: Sequence[str]) -> None:
@@ -169,7 +169,7 @@ class Existing:
                     )
 
 
-def _digests_of(row: Row) -> RowDigests:
+def _digests_of(row: SampleRow) -> RowDigests:
     meta = row.meta
     if "class" in meta:  # A tree of classes names its split only when it is packed with the others.
         meta = {key: value for key, value in meta.items() if key != "split"}

@@ -18,13 +18,13 @@ from wdsvid.media.write.splice import Splicer
 from wdsvid.packing.assemble import Assembled, Assembler
 from wdsvid.packing.fields import doubts_about_fields, field_digests, field_stamps, fields_of
 from wdsvid.packing.plan import Job, input_bytes
-from wdsvid.packing.rows import Rows, by_span, has_same_drafts
+from wdsvid.packing.rows import RowGroup, by_span, has_same_drafts
 from wdsvid.packing.settings import Settings
 from wdsvid.shards.format.blocks import BlockReader
 from wdsvid.shards.format.facts import facts_of
 from wdsvid.shards.format.field_lookup import FieldListing
 from wdsvid.shards.format.field_members import FIELDS_MEMBER, kind_of, write_fields
-from wdsvid.shards.format.rows import Row
+from wdsvid.shards.format.rows import SampleRow
 from wdsvid.shards.format.sample import OPEN_END, Description, make_key, write_members
 from wdsvid.shards.format.tables import MEDIA_MEMBER
 from wdsvid.shards.format.writer import Entry
@@ -70,7 +70,7 @@ def prepare(settings: Settings, scratch: Path, job: Job) -> Outcome:
                 with _refusing([record], results):
                     if isinstance(details, Error):
                         raise details
-                    rows = rows or Rows(record, details)
+                    rows = rows or RowGroup(record, details)
                     rows.add(record, details)
             if rows is None:
                 continue
@@ -158,7 +158,7 @@ def _with_details(
 
 
 def _prepare(
-    record: Record, details: Details, rows: list[Row], assembler: Assembler, scratch: Path
+    record: Record, details: Details, rows: list[SampleRow], assembler: Assembler, scratch: Path
 ) -> Prepared:
     made = assembler.assemble(record)
     span = None if made.media.is_image else record.span

@@ -6,7 +6,7 @@ import operator
 
 from wdsvid.errors import Error
 from wdsvid.packing.fields import field_stamps
-from wdsvid.shards.format.rows import MOST_ROWS, Row
+from wdsvid.shards.format.rows import MOST_ROWS, SampleRow
 from wdsvid.sources.array_origins import InlineArray
 from wdsvid.sources.field_inputs import FieldInput
 from wdsvid.sources.origins import MediaBytes, MediaFile, Origin
@@ -33,13 +33,13 @@ def has_same_drafts(details: Details, other: Details) -> bool:
     return len(mine) == len(theirs) and all(map(operator.is_, mine, theirs))
 
 
-class Rows:
+class RowGroup:
     """The rows of one video. The first `record` and its `details` give all that is stored once."""
 
     def __init__(self, record: Record, details: Details) -> None:
         self.record, self.details = record, details
         self.records: list[Record] = []
-        self._rows: dict[bytes, Row] = {}
+        self._rows: dict[bytes, SampleRow] = {}
 
     def add(self, record: Record, details: Details) -> None:
         """Raise `Error` for a record that cannot be one of them."""
@@ -55,12 +55,12 @@ class Rows:
                 "row, and rows share all but their caption, label and metadata. Give them the "
                 "same, or pack this one as a record with another `source`."
             )
-        row = Row(details.caption, details.label, details.meta)
+        row = SampleRow(details.caption, details.label, details.meta)
         if self._rows.setdefault(value_digest(row), row) is not row:
             raise Error(f"it is listed twice, but is packed once. List it once.{hint}")
         self.records.append(record)
 
-    def all(self) -> list[Row]:
+    def all(self) -> list[SampleRow]:
         if len(self._rows) > MOST_ROWS:
             raise Error(
                 f"it has {len(self._rows):,} rows, over the limit of {MOST_ROWS:,}. Divide them "

@@ -72,8 +72,9 @@ class Summary:
     @property
     def contents(self) -> str:
         """What was packed, in words."""
-        rows = f"{self.packed:,} rows of " * (self.packed > self.videos)
-        return rows + counted(self.videos, _noun(self.stills))
+        if self.packed == self.videos:
+            return counted(self.packed, _noun(self.stills))
+        return f"{self.packed:,} rows of {_stored(self.videos, self.stills)}"
 
     def __str__(self) -> str:
         size = f"{counted(self.shards, 'shard')} ({decimal(self.size_bytes)})"
@@ -90,6 +91,13 @@ def _noun(stills: int) -> str:
     return "sample" if stills else "video"
 
 
+def _stored(count: int, stills: int) -> str:
+    """For where rows are the samples, and so that word will not do."""
+    if stills and count > 1:
+        return f"{count} videos and stills"
+    return counted(count, "video or still" if stills else "video")
+
+
 def summarise(
     out: str, outline: Outline | None, receipts: Sequence[Receipt], report: str | None
 ) -> Summary:
@@ -104,8 +112,13 @@ def summarise(
     packed, earlier = sum(one.packed for one in receipts), outline.already_packed if outline else 0
     found = outline.records + len(outline.refusals) + earlier if outline else packed + len(refused)
     shards = [one.shard for one in receipts if one.shard]
+
+    def subject(count: int) -> str:
+        stills = tally["still"]
+        return _stored(count, stills) if tally["rows"] else counted(count, _noun(stills))
+
     notes = [
-        f"{counted(tally[name], _noun(tally['still']))} "
+        f"{subject(tally[name])} "
         + text.format(
             before=decimal(tally[f"{name} before"]),
             after=decimal(tally[f"{name} after"]),

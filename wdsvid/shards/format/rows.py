@@ -23,7 +23,7 @@ _PLACE = np.dtype([("offset", "<i8"), ("size", "<u4"), ("crc", "<u4")])
 _BLOCK_ROWS = 256
 
 
-class Row(NamedTuple):
+class SampleRow(NamedTuple):
     """What a sample does not share with the other rows of its video."""
 
     caption: str
@@ -52,7 +52,7 @@ def shared_key(key: str) -> str:
 
 
 def write_rows(
-    shared: dict[str, Any], rows: Sequence[Row], tables: BlockWriter
+    shared: dict[str, Any], rows: Sequence[SampleRow], tables: BlockWriter
 ) -> tuple[bytes, dict[str, Any]]:
     """Return the json member, and the directory's entry for the table that is added to `tables`."""
 
@@ -83,12 +83,12 @@ def read_shared(text: Bytes, tables: BlockReader) -> Any:
         return json.loads(_checked(text, 0, *tables.directory["rows"]["head"]) + b"}")
 
 
-def read_row(text: Bytes, tables: BlockReader, number: int) -> Row:
+def read_row(text: Bytes, tables: BlockReader, number: int) -> SampleRow:
     with parsing("json member"):
         table = tables.directory["rows"]
         block, place = divmod(within(number, 0, table["rows"] - 1), table["block_rows"])
         piece = _checked(text, *tables.rows(table["first_block"] + block, _PLACE)[place].item())
-        return Row.of(json.loads(json.loads(b'"%b"' % piece)))
+        return SampleRow.of(json.loads(json.loads(b'"%b"' % piece)))
 
 
 def _checked(text: Bytes, offset: int, size: int, crc: int) -> bytes:

@@ -16,7 +16,7 @@ from wdsvid.shards.format.blocks import RESTORE, BlockReader, BlockWriter, parsi
 from wdsvid.shards.format.field_lookup import FieldListing, Fields
 from wdsvid.shards.format.requirements import ROWS, check_requirements, requirements
 from wdsvid.shards.format.rows import (
-    Row,
+    SampleRow,
     read_row,
     read_shared,
     row_count,
@@ -68,7 +68,7 @@ class Span(NamedTuple):
 class Description:
     source: str
     span: Span | None
-    rows: Sequence[Row]
+    rows: Sequence[SampleRow]
     input_id: str
     input_digests: dict[str, str]
     fields: FieldListing | None = None
@@ -164,7 +164,9 @@ def read_sample(
             if has_rows:
                 row = read_row(members["json"], tables, number)
             else:
-                row = Row(fields["caption"], *map(json.loads, (fields["label"], fields["meta"])))
+                row = SampleRow(
+                    fields["caption"], *map(json.loads, (fields["label"], fields["meta"]))
+                )
         media = read_media(tables, members, name)
         tracks = read_tracks(boxes, members["masks.mp"], media)
         listing = FieldListing.of(tables)

@@ -9,7 +9,7 @@ import numpy as np
 from wdsvid.annotations.drafts import Draft, ReadyMasks
 from wdsvid.annotations.tracks import every_part, stored_masks
 from wdsvid.errors import about
-from wdsvid.shards.format.rows import Row
+from wdsvid.shards.format.rows import SampleRow
 from wdsvid.shards.format.sample import Sample, check_members, input_of, read_rows, read_sample
 from wdsvid.shards.format.tar_members import Places, members_at
 from wdsvid.sources.origins import PackedSample
@@ -36,7 +36,7 @@ def packed_records(location: str, key: str, places: Places) -> Iterator[Record]:
         sample["span"]["start"], sample["span"]["end"], sample["span"]["unit"] == "frames"
     )
     for one in samples:
-        yield Record(sample["source"], packed, partial(_details, packed, Row.of(one)), span)
+        yield Record(sample["source"], packed, partial(_details, packed, SampleRow.of(one)), span)
 
 
 def read_packed(packed: PackedSample, verify: bool = False) -> Sample:
@@ -49,7 +49,7 @@ def read_packed(packed: PackedSample, verify: bool = False) -> Sample:
     return sample
 
 
-def _details(packed: PackedSample, row: Row, reader: TextReader) -> Details:
+def _details(packed: PackedSample, row: SampleRow, reader: TextReader) -> Details:
     return Details(*row, _drafts(packed, reader))
 
 
