@@ -17,8 +17,8 @@ from wdsvid.errors import Error, UnavailableError
 from wdsvid.packing.output import SHARD_NAME, STATE_FOLDER, Output
 from wdsvid.shards.format.blocks import INDEX_SUFFIX
 from wdsvid.shards.format.field_lookup import FIELDS_FOLDER, fields_location
+from wdsvid.shards.format.fields_tar import FieldsIndex, FieldsTar, TarFile
 from wdsvid.shards.format.index import Index, index_location
-from wdsvid.shards.format.layer import LayerIndex, LayerTar, TarFile
 from wdsvid.shards.format.manifest import MANIFEST_NAME, Shard, read_manifest
 from wdsvid.storage.store import Store
 
@@ -142,10 +142,10 @@ def swap(
             output.remove_empty_fields_folder()
 
 
-def _index_of(output: Output, name: str) -> Index | LayerIndex | None:
+def _index_of(output: Output, name: str) -> Index | FieldsIndex | None:
     try:
         if name != _shard_of(name):
-            return LayerIndex(LayerTar(f"{output.location}/{name}"))
+            return FieldsIndex(FieldsTar(f"{output.location}/{name}"))
         return Index(f"{output.location}/{name}", Store(), lazily=True)
     except UnavailableError:
         raise

@@ -15,6 +15,7 @@ from wdsvid.media.ingest.selection import Choice
 from wdsvid.media.write.transcode import Transcode
 from wdsvid.packing.executors import ProcessPool, usable_cores
 from wdsvid.packing.existing import Existing
+from wdsvid.packing.layers.copying import check_can_copy, copy_layers
 from wdsvid.packing.output import Output, explaining_failures
 from wdsvid.packing.plan import Plan
 from wdsvid.packing.session import Session
@@ -23,6 +24,7 @@ from wdsvid.packing.shard_work import ShardMaker
 from wdsvid.packing.state import Outline
 from wdsvid.packing.summary import Summary, summarise, unused_pngs
 from wdsvid.packing.terminal import announce, progress_bar
+from wdsvid.shards.dataset import Dataset, subset_of
 from wdsvid.shards.format.manifest import MANIFEST_NAME
 from wdsvid.sources.field_options import field_options
 from wdsvid.sources.finding import find_inputs
@@ -35,7 +37,7 @@ _LONGEST_TIMEOUT = 2**31 - 1
 
 
 def pack(
-    sources: Locations | Iterable[Mapping[str, Any]],
+    sources: Dataset | Locations | Iterable[Mapping[str, Any]],
     out: Location,
     *,
     workers: int | None = None,
@@ -75,10 +77,10 @@ def pack(
 ) -> Summary:
     """Pack videos and their annotations into shards in the folder `out`.
 
-    `sources` are paths or URLs, or an iterable of records. A bad input is left out and listed, on
-    stderr and in a report in `out`. `Error` is raised at the end if nothing was packed, or if
-    `strict` is set and anything was left out. A pack that was stopped continues when it is called
-    again.
+    `sources` are paths or URLs, an iterable of records, or a `Dataset`, whose layers are copied
+    too. A bad input is left out and listed, on stderr and in a report in `out`. `Error` is raised
+    at the end if nothing was packed, or if `strict` is set and anything was left out. A pack that
+    was stopped continues when it is called again.
 
     `fields` gives every sample further videos, images or arrays. It maps each name to an ending, a
     folder or a column, with any settings: `{"depth": ".depth.mkv,interpolation=nearest"}`. `images`
@@ -131,11 +133,17 @@ def pack(
         strict=strict,
         quiet=quiet,
     )
+    subset = subset_of(sources) if isinstance(sources, Dataset) else None
+    if subset is not None:
+        check_can_copy(subset.catalog, transcode, task is not None)
     with explaining_failures(session.output.location):
         if not (dry_run or task):
             session.clear_up()
         summary = _plan_and_run(sources, options, settings, session, dry_run)
     conclude(summary, strict=strict, quiet=quiet or dry_run, may_be_empty=task is not None)
+    if subset is not None and not dry_run:
+        refused = {one.source for one in summary.refused}
+        copy_layers(subset, output.location, refused, overwrite and not append, quiet)
     return summary
 
 
@@ -207,9 +215,7 @@ def _rehearse(plan: Plan, session: Session) -> Summary:
         receipts = list(maker.make_all(plan, numbers, pool))
     summary = summarise(session.output.location, outline, receipts, None)
     if not session.quiet:
-        verdict = (
-            f"Would pack {counted(summary.packed, 'video')}, and refuse {len(summary.refused)}."
-        )
+        verdict = f"Would pack {summary.contents}, and refuse {len(summary.refused)}."
         print("\n  ".join(map(one_line, [verdict, *summary.notes])))
     return summary
 

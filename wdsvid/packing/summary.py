@@ -24,6 +24,7 @@ REMARKS = {
     "images": "came from image files.",
     "still": 'came from a still image. where="is_image" finds them.',
     "spanless": "had a span, which does not apply to a still image.",
+    "rows": "had several rows, {rows:,} in all, each of which is a sample.",
     "fields": "had fields ({after}).",
     "lossless": (
         "could not be copied into MP4 and became lossless H.264 or FFV1 ({before} to {after})."
@@ -58,6 +59,7 @@ class Summary:
     out: str
     found: int  # packed + already_packed + len(refused)
     packed: int
+    videos: int  # How many are stored. The rows of one count once here, and each in `packed`.
     already_packed: int
     refused: list[Refusal]
     unannotated: int
@@ -67,12 +69,18 @@ class Summary:
     notes: list[str]
     report: str | None  # A dry run, and one task of several, write none.
 
+    @property
+    def contents(self) -> str:
+        """What was packed, in words."""
+        if self.packed == self.videos:
+            return counted(self.packed, _noun(self.stills))
+        return f"{self.packed:,} rows of {_stored(self.videos, self.stills)}"
+
     def __str__(self) -> str:
         size = f"{counted(self.shards, 'shard')} ({decimal(self.size_bytes)})"
-        noun = _noun(self.stills)
-        lines = [f"Packed {counted(self.packed, noun)} into {size} in {self.out}", *self.notes]
+        lines = [f"Packed {self.contents} into {size} in {self.out}", *self.notes]
         if self.already_packed:
-            lines.append(f"{counted(self.already_packed, noun)} had been packed before.")
+            lines.append(f"{counted(self.already_packed, 'sample')} had been packed before.")
         if self.refused:
             where = f"; see {self.report}" if self.report else ""
             lines.append(f"Refused {counted(len(self.refused), 'input')} of {self.found}{where}")
@@ -81,6 +89,13 @@ class Summary:
 
 def _noun(stills: int) -> str:
     return "sample" if stills else "video"
+
+
+def _stored(count: int, stills: int) -> str:
+    """For where rows are the samples, and so that word will not do."""
+    if stills and count > 1:
+        return f"{count} videos and stills"
+    return counted(count, "video or still" if stills else "video")
 
 
 def summarise(
@@ -97,10 +112,17 @@ def summarise(
     packed, earlier = sum(one.packed for one in receipts), outline.already_packed if outline else 0
     found = outline.records + len(outline.refusals) + earlier if outline else packed + len(refused)
     shards = [one.shard for one in receipts if one.shard]
+
+    def subject(count: int) -> str:
+        stills = tally["still"]
+        return _stored(count, stills) if tally["rows"] else counted(count, _noun(stills))
+
     notes = [
-        f"{counted(tally[name], _noun(tally['still']))} "
+        f"{subject(tally[name])} "
         + text.format(
-            before=decimal(tally[f"{name} before"]), after=decimal(tally[f"{name} after"])
+            before=decimal(tally[f"{name} before"]),
+            after=decimal(tally[f"{name} after"]),
+            rows=tally["rows in all"],
         )
         for name, text in REMARKS.items()
         if tally[name]
@@ -113,6 +135,7 @@ def summarise(
         out=redacted(out),
         found=found,
         packed=packed,
+        videos=packed - tally["rows in all"] + tally["rows"],
         already_packed=earlier,
         refused=refused,
         unannotated=tally["unannotated"],

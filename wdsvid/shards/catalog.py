@@ -21,7 +21,6 @@ from wdsvid.shards.format.manifest import MANIFEST_NAME, Shard, read_manifest
 from wdsvid.shards.format.sample import (
     NOT_AS_INDEXED,
     Sample,
-    input_of,
     make_key,
     read_sample,
     sample_name,
@@ -134,12 +133,20 @@ class Catalog:
         self, number: int, row: int, file: File, wanted: Collection[str] = ()
     ) -> list[LayerSample]:
         """Of the layers that cover a sample, the lowest first."""
-        found = []
-        for depth, layer in enumerate(self.layers):
-            page, place = divmod(row, PAGE_ROWS)
-            if layer.covers[number] and (packed := self._layer_page(depth, number, page)[place]):
-                found.append(layer.read(number, self.locate(number, row).key, packed, file, wanted))
-        return found
+        depths = (one for one in range(len(self.layers)) if self.is_covered(one, number, row))
+        return [self.read_layer(depth, number, row, file, wanted) for depth in depths]
+
+    def is_covered(self, depth: int, number: int, row: int) -> bool:
+        return bool(self.layers[depth].covers[number] and self._locator_in(depth, number, row))
+
+    def read_layer(
+        self, depth: int, number: int, row: int, file: File, wanted: Collection[str] = ()
+    ) -> LayerSample:
+        key, packed = self.locate(number, row).key, self._locator_in(depth, number, row)
+        return self.layers[depth].read(number, key, packed, file, wanted)
+
+    def _locator_in(self, depth: int, number: int, row: int) -> bytes:
+        return self._layer_page(depth, number, row // PAGE_ROWS)[row % PAGE_ROWS]
 
     def read_base(self, number: int, row: int, file: File) -> Sample:
         try:
@@ -154,14 +161,6 @@ class Catalog:
     @property
     def may_be_cached(self) -> bool:
         return self.is_remote and self.store.cache is not None
-
-    def input_of(self, number: int, row: int) -> tuple[Sample, dict[str, str]]:
-        """A sample, and the digests of what it was made from."""
-        sample, places = (
-            self.read(number, row, file := self.open(number)),
-            self.locate(number, row).places,
-        )
-        return sample, input_of(members_at(file, places))[1]
 
     def _read(self, number: int, row: int, file: File) -> Sample:
         key, places, digest = self.locate(number, row)

@@ -11,6 +11,7 @@ from typing import Any
 
 from wdsvid.errors import Error, MissingFileError, UsageError, check_choice
 from wdsvid.redaction import redacted
+from wdsvid.shards.dataset import Dataset, subset_of
 from wdsvid.sources.classes import in_split
 from wdsvid.sources.companions import Attacher
 from wdsvid.sources.field_files import claim_left_over, fields_among
@@ -18,7 +19,16 @@ from wdsvid.sources.field_joining import join_field
 from wdsvid.sources.frame_folders import check_template
 from wdsvid.sources.inventory import Inventory
 from wdsvid.sources.joining import Role, join
-from wdsvid.sources.layouts import consisid, folder, lists, manifest, panda, python_records, tars
+from wdsvid.sources.layouts import (
+    consisid,
+    datasets,
+    folder,
+    lists,
+    manifest,
+    panda,
+    python_records,
+    tars,
+)
 from wdsvid.sources.names import is_image_name, is_video_name, joined, name_below
 from wdsvid.sources.origins import PackedSample
 from wdsvid.sources.parsing.columns import check_columns
@@ -50,11 +60,14 @@ def find_inputs(sources: Any, options: Options) -> Found:
         check_choice("list_form", options.list_form, FORMS)
     check_columns(options.columns)
     check_template(options.image_tmpl)
-    given = iter([sources] if isinstance(sources, str | PathLike | Mapping) else sources)
+    is_one = isinstance(sources, str | PathLike | Mapping | Dataset)
+    given = iter([sources] if is_one else sources)
     if (first := next(given, None)) is None:
         raise UsageError("there are no sources. Give at least one folder, video, list or record.")
     inventory = Inventory(options.output, options.fields)
-    if isinstance(first, Mapping):
+    if first is sources and isinstance(first, Dataset):
+        findings = [datasets.find(subset_of(first))]
+    elif isinstance(first, Mapping):
         findings = [python_records.find(chain([first], given), options, inventory)]
     else:
         paths = [*map(_as_path, (first, *given))]
@@ -106,7 +119,9 @@ def _accounted(
 
 def _as_path(source: object) -> Path:
     if not isinstance(source, str | PathLike):
-        raise UsageError(f"a source is a {type(source).__name__}. Give only paths, or only dicts.")
+        raise UsageError(
+            f"a source is a {type(source).__name__}. Give paths, dicts or one Dataset."
+        )
     return path_of(fspath(source))
 
 

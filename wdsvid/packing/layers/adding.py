@@ -18,6 +18,7 @@ from wdsvid.packing.layers.writing import REPLACE, LayerJob, LayerSummary, repor
 from wdsvid.redaction import redacted
 from wdsvid.shards.dataset import Dataset, subset_of
 from wdsvid.shards.format.index import Index
+from wdsvid.shards.format.rows import shared_key
 from wdsvid.shards.format.sample import make_key
 from wdsvid.shards.layers.manifest import Cover
 from wdsvid.shards.layers.members import write_changes
@@ -172,22 +173,16 @@ class _Adder:
 
 def _wholes(index: Index) -> list[tuple[str, int, int]]:
     """For each sample: the key of its video and span, its place among their rows, and how many."""
-    places = index.column("row").tolist() if index.has("row") else [0] * index.count
+    places = index.column("row").tolist()
     keys, counts = index.column("key"), {row - one: one + 1 for row, one in enumerate(places)}
     return [(keys[row - one], one, counts[row - one]) for row, one in enumerate(places)]
 
 
 def _check_is_as_given(index: Index, row: int) -> None:
     """Frames and pixels of the source file are no longer those of such a sample."""
-    is_span = _wholes_key(index, row) != make_key(index.column("source")[row])
+    is_span = shared_key(index.column("key")[row]) != make_key(index.column("source")[row])
     if is_span or index.column("transcode")[row] != "null":
         raise Error(
             "the sample was cut or re-encoded, so what is given for its source file's frames may "
             'not fit. Give it in the sample\'s own frames and pixels, with on="key".'
         )
-
-
-def _wholes_key(index: Index, row: int) -> str:
-    return str(
-        index.column("key")[row - (int(index.column("row")[row]) if index.has("row") else 0)]
-    )

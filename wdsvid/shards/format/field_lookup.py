@@ -8,7 +8,7 @@ from wdsvid.errors import Error, MissingFileError, UnavailableError, UsageError,
 from wdsvid.media.streams import VideoStream
 from wdsvid.shards.format.blocks import BlockReader, parsing, within
 from wdsvid.shards.format.field_members import FieldMembers
-from wdsvid.shards.format.layer import NOT_OF_THIS_SHARD, LayerTar
+from wdsvid.shards.format.fields_tar import NOT_OF_THIS_SHARD, FieldsTar
 from wdsvid.shards.format.stored_fields import StoredField
 from wdsvid.storage.locations import is_url
 from wdsvid.storage.ranges import Bytes, File, FileBytes, distrust
@@ -102,7 +102,7 @@ class Fields(Mapping[str, StoredField]):
     def _subject(self) -> str:
         return f"{fields_location(self._shard)}, sample {self._key}"
 
-    def _tar(self) -> LayerTar:
+    def _tar(self) -> FieldsTar:
         if not (self._base or self._shard.endswith(".tar")) or self._shard.startswith("pipe:"):
             raise UsageError(
                 f"{self._shard}: fields lie in another tar, which cannot be found from this. Give "
@@ -110,9 +110,9 @@ class Fields(Mapping[str, StoredField]):
             )
         base = self._base or File(self._shard.removeprefix("file:").removeprefix("//"))
         content = base.content and f"index of the fields of {base.content}"
-        return LayerTar(fields_location(base.location), base.store, base.content, content)
+        return FieldsTar(fields_location(base.location), base.store, base.content, content)
 
-    def _look_up(self, tar: LayerTar) -> FieldMembers:
+    def _look_up(self, tar: FieldsTar) -> FieldMembers:
         found: dict[str, Bytes] = {}
         try:
             found = tar.members(self._key, self._base)

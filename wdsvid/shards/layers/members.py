@@ -26,6 +26,7 @@ from wdsvid.shards.layers.manifest import MAKE_AGAIN
 from wdsvid.storage.ranges import Bytes, MemoryBytes, all_of, distrust
 
 CLIP_SHAPES = "clip_shapes"  # A column: JSON, from a field's name to its height, width and frames.
+_ARRAY = ".safetensors"
 
 
 @dataclass
@@ -38,11 +39,12 @@ class Changes:
     parts: Sequence[CheckedPart] | None = None
     clip: RecordedClip | None = None  # That the arrays were computed from.
     base: dict[str, Any] | None = None  # Enough of the base's sample to do without its tar.
+    copied: dict[str, Bytes] = field(default_factory=dict)  # Members, for `arrays` and `parts`.
 
 
 def write_changes(key: str, source: str, changes: Changes) -> dict[str, Bytes]:
     """Return the members, by suffix."""
-    members = write_fields(changes.arrays)[0] if changes.arrays else {}
+    members = write_fields(changes.arrays)[0] if changes.arrays else dict(changes.copied)
     if changes.parts is not None:
         members["tracks.mp"], members["masks.mp"] = write_tracks(changes.parts)
     described = {FIELDS_MEMBER, "tracks.mp"} & members.keys()
@@ -52,7 +54,7 @@ def write_changes(key: str, source: str, changes: Changes) -> dict[str, Bytes]:
         "source": source,
         **changes.said,
         "meta": changes.meta,
-        "fields": [*changes.arrays],
+        "fields": [one.removesuffix(_ARRAY) for one in members if one.endswith(_ARRAY)],
         "clip": changes.clip and asdict(changes.clip),
         "base": changes.base,
         "checksums": {one: BlockReader(members[one], one).crc for one in sorted(described)},
@@ -100,6 +102,16 @@ class LayerSample:
             self._require(members.crc == self._checksums[FIELDS_MEMBER])
             self._fields = members
         return self._fields
+
+    def as_changes(self, timeline: VideoStream) -> Changes:
+        """For a copy. Every byte is checked first."""
+        members = {suffix: data for suffix, data in self._members.items() if suffix != "json"}
+        with in_layer(self.subject):
+            if self.field_names:
+                self.field_members(timeline).check()
+            for suffix in ("tracks.mp", "masks.mp") if self.has_tracks else ():
+                BlockReader(members[suffix], "tracks member").check()
+        return Changes(self.said, self.meta, clip=self.clip, base=self.base, copied=members)
 
     def facts(self, frame_count: int, size: tuple[int, int]) -> dict[str, Any]:
         """Its part of the index's columns."""

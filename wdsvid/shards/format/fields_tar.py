@@ -1,4 +1,4 @@
-"""A layer's tar, which holds more members for the samples of a base shard, and its index."""
+"""The tar that holds the fields that were packed with a shard, and its index."""
 
 import zlib
 from collections.abc import Mapping
@@ -40,7 +40,7 @@ class TarFile:
     sha256: str
 
 
-class LayerWriter:
+class FieldsWriter:
     def __init__(self, file: IO[bytes]) -> None:
         self._tar = TarWriter(file)
         self._places: dict[str, Places] = {}
@@ -56,10 +56,10 @@ class LayerWriter:
     def finish(self, base_sha256: str) -> tuple[TarFile, bytes] | None:
         """Return the tar with its index. None if it has no samples."""
         tar = TarFile(*self._tar.finish())
-        return (tar, write_layer_index(self._places, tar, base_sha256)) if self._places else None
+        return (tar, write_fields_index(self._places, tar, base_sha256)) if self._places else None
 
 
-def write_layer_index(places: Mapping[str, Places], tar: TarFile, base_sha256: str) -> bytes:
+def write_fields_index(places: Mapping[str, Places], tar: TarFile, base_sha256: str) -> bytes:
     """It is a hash table, because a sample that was streamed knows its key and not its row."""
     blocks: list[dict[str, bytes]] = [{} for _ in range(-(-len(places) // _KEYS_IN_BLOCK))]
     for key, its in places.items():
@@ -79,7 +79,7 @@ def write_layer_index(places: Mapping[str, Places], tar: TarFile, base_sha256: s
 
 
 @dataclass(frozen=True)
-class LayerTar:
+class FieldsTar:
     """Making one reads nothing. `content` names its index in the disk cache."""
 
     location: str
@@ -94,7 +94,7 @@ class LayerTar:
 
     def members(self, key: str, payer: File | None = None) -> dict[str, Bytes]:
         """A sample's members, or none. Their reads count as those of `payer`."""
-        index = LayerIndex(self, _cached_head(self))
+        index = FieldsIndex(self, _cached_head(self))
         with about(index.location), parsing("content"):
             packed = _cached_block(self, _hash(key) % index.blocks).get(key)
             places = index.places_in(packed) if packed else {}
@@ -108,10 +108,10 @@ class LayerTar:
             self.store.forget(self.content)
 
 
-class LayerIndex:
+class FieldsIndex:
     """It is read a block at a time. `head` is its first bytes, if they are at hand."""
 
-    def __init__(self, tar: LayerTar, head: bytes = b"") -> None:
+    def __init__(self, tar: FieldsTar, head: bytes = b"") -> None:
         self.location = tar.index.location
         head = head or tar.index.read(0, FIRST_READ_OF_INDEX)
         with about(self.location), parsing("content"):
@@ -140,13 +140,13 @@ class LayerIndex:
 
 
 @lru_cache(maxsize=_CACHED)
-def _cached_head(tar: LayerTar) -> bytes:
+def _cached_head(tar: FieldsTar) -> bytes:
     return tar.index.read(0, FIRST_READ_OF_INDEX)
 
 
 @lru_cache(maxsize=_CACHED)
-def _cached_block(tar: LayerTar, number: int) -> dict[str, bytes]:
-    return LayerIndex(tar, _cached_head(tar)).block(number)
+def _cached_block(tar: FieldsTar, number: int) -> dict[str, bytes]:
+    return FieldsIndex(tar, _cached_head(tar)).block(number)
 
 
 def _hash(key: str) -> int:
