@@ -7,15 +7,16 @@ from collections.abc import Callable, Iterable
 from itertools import cycle, islice
 from pathlib import Path
 
+import numpy as np
 import safetensors.torch
 import torch
 from torch.utils.data import DataLoader
 
 import wdsvid
 from tests.http_server import serving
-from tests.scenes import write_numbered
 from tools.measuring import Report, seconds_of, take_turns
 from wdsvid import stages
+from wdsvid.media.write.encode import write_mp4
 
 LATENTS, BATCH, WORKERS, DELAY = 256, 4, 2, 0.05
 SHAPES = {"1 MB": (16, 8, 64, 64), "5 MB": (16, 25, 60, 104)}
@@ -127,8 +128,14 @@ def scores(tiny: Path, work: Path, rounds: int, report: Report) -> None:
         report.ratio("100,000", "10,000", highest=1.25)
 
 
+def tiny_video(work: Path) -> Path:
+    work.mkdir(parents=True, exist_ok=True)
+    write_mp4(path := work / "tiny.mp4", np.zeros((2, 48, 80, 3), np.uint8), (80, 48), 25, None)
+    return path
+
+
 def run(data: Path, work: Path, rounds: int, report: Report) -> None:
-    tiny = write_numbered(work / "tiny.mp4", 2)
+    tiny = tiny_video(work)
     for name in SHAPES:
         streaming(tiny, work, name, rounds, report)
     computing(data, work, rounds, report)
