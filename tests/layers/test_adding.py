@@ -214,7 +214,9 @@ def test_a_layer_of_other_data_is_refused_by_name(shards, tmp_path):
 
 @pytest.mark.parametrize("pattern", ["*.tar", "*.wdsidx", "*.json"])
 def test_damage_is_refused_by_name_and_never_misread(shards, pattern):
-    records = [one | {"text": np.arange(50) + n} for n, one in enumerate(SCORES[:3])]
+    records = [
+        one | {"text": np.arange(50 + 2500 * (n == 1)) + n} for n, one in enumerate(SCORES[:3])
+    ]
     add(shards, "scores", records)
 
     def read():

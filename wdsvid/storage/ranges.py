@@ -6,17 +6,19 @@ import os
 import stat
 import time
 import weakref
-import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import reduce
 from pathlib import Path
 from typing import IO, Any, BinaryIO, Protocol, cast
 
+from zlib_ng.zlib_ng import crc32
+
 from wdsvid import watchdog
 from wdsvid.errors import Error
 from wdsvid.storage.locations import is_url
-from wdsvid.storage.store import Store
+from wdsvid.storage.store import Store, opened_at
 
 _LOCAL_CHUNK, _REMOTE_CHUNK = 256 << 10, 4 << 20
 _MOST_HELD = 64 << 20  # For one sample. What is beyond that is read when it is wanted.
@@ -89,20 +91,40 @@ class File:
     _held: list[tuple[int, bytes]] = field(default_factory=list, repr=False)
 
     def read(self, start: int, stop: int) -> bytes:
-        if (data := self._in_hand(start, stop)) is not None:
-            return data
+        if (held := self._in_hand(start, stop)) is not None:
+            return bytes(held)
         began = time.perf_counter()
         data = self.store.read(self.location, start, stop, self.content, needed=stop)
+        self._account(start, stop, len(data), began)
+        return data
+
+    def read_into(self, start: int, target: memoryview) -> None:
+        """From a local file, with no copy on the way."""
+        stop, began = start + len(target), time.perf_counter()
+        if (data := self._in_hand(start, stop)) is not None or is_url(self.location):
+            target[:] = self.read(start, stop) if data is None else data
+            return
+        with opened_at(self.location, start) as file:
+            count = file.readinto(target)
+        self._account(start, stop, count, began)
+
+    def expect(self, start: int, stop: int) -> None:
+        """As `prefetch`, for `read_into`. The system fetches and keeps a local file's bytes."""
+        if is_url(self.location) or not hasattr(os, "posix_fadvise"):
+            return self.prefetch(start, stop)
+        with opened_at(self.location, 0) as file, suppress(OSError):
+            os.posix_fadvise(file.fileno(), start, stop - start, os.POSIX_FADV_WILLNEED)
+
+    def _account(self, start: int, stop: int, count: int, began: float) -> None:
         payer = self.payer or self
         payer.seconds += time.perf_counter() - began
-        payer.bytes_read += len(data)
+        payer.bytes_read += count
         payer.reads += 1
-        if len(data) != stop - start:
+        if count != stop - start:
             self.forget(start, stop)
             raise Error(
                 f"the file ends before byte {stop}, so it was cut short. Copy or download it again."
             )
-        return data
 
     def prefetch(self, start: int, stop: int) -> None:
         fits = sum(len(data) for _, data in self._held) + stop - start <= _MOST_HELD
@@ -115,10 +137,10 @@ class File:
         if self.content:
             self.store.forget(self.content, start, stop)
 
-    def _in_hand(self, start: int, stop: int) -> bytes | None:
+    def _in_hand(self, start: int, stop: int) -> memoryview | None:
         for first, data in self._held:
             if first <= start and stop <= first + len(data):
-                return data[start - first : stop - first]
+                return memoryview(data)[start - first : stop - first]
         return None
 
 
@@ -155,6 +177,20 @@ class Unsized:
         pass
 
 
+def read_into(data: Bytes, start: int, target: memoryview) -> None:
+    _check_range(start, start + len(target), data.size)
+    if isinstance(data, FileBytes):
+        data.file.read_into(data.offset + start, target)
+    else:
+        target[:] = data.read(start, start + len(target))
+
+
+def expect(data: Bytes) -> None:
+    """Get ready for `read_into`."""
+    if isinstance(data, FileBytes):
+        data.file.expect(data.offset, data.offset + data.size)
+
+
 def distrust(data: Bytes, start: int, stop: int) -> None:
     """Call this where a checksum fails, or a cache would keep the damage after its repair."""
     if isinstance(data, FileBytes):
@@ -183,7 +219,7 @@ def chunks(data: Bytes) -> Iterator[bytes]:
 
 
 def crc_of(data: Bytes) -> int:
-    return reduce(lambda crc, chunk: zlib.crc32(chunk, crc), chunks(data), 0)
+    return reduce(lambda crc, chunk: crc32(chunk, crc), chunks(data), 0)
 
 
 def all_of(data: Bytes) -> bytes:

@@ -1,8 +1,9 @@
 """Reading part of a file, wherever it is."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
+from io import DEFAULT_BUFFER_SIZE
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from wdsvid.storage.cache import DiskCache
@@ -38,7 +39,8 @@ class Store:
         reach byte `needed`.
         """
         if not is_url(location):
-            return _read_local(location, start, stop)
+            with opened_at(location, start) as file:
+                return file.read(-1 if stop is None else stop - start)
 
         def fetch(start: int, stop: int | None) -> bytes:
             received = bytearray()
@@ -68,10 +70,12 @@ class Store:
             self.cache.forget(content, start, stop)
 
 
-def _read_local(path: str, start: int, stop: int | None) -> bytes:
+@contextmanager
+def opened_at(path: str, start: int) -> Iterator[Any]:
     try:
-        with Path(path).open("rb") as file:
+        # A Path, and asking the system for a buffer size, would each take as long as a small read.
+        with open(path, "rb", DEFAULT_BUFFER_SIZE) as file:  # noqa: PTH123
             file.seek(start)
-            return file.read(-1 if stop is None else stop - start)
+            yield file
     except OSError as error:
         raise given_up(path, error) from error

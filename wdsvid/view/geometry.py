@@ -44,8 +44,9 @@ class Axis:
         return Axis(size, -self.scale, size - self.offset, size - self.high, size - self.low)
 
     def mapped(self, scale: float, offset: Floats, size: int) -> "Axis":
-        ends = np.sort(np.stack([self.low, self.high]) * scale + offset, axis=0).clip(0, size)
-        return Axis(size, self.scale * scale, self.offset * scale + offset, ends[0], ends[1])
+        ends = (self.low, self.high) if scale > 0 else (self.high, self.low)
+        low, high = (np.minimum(np.maximum(end * scale + offset, 0), size) for end in ends)
+        return Axis(size, self.scale * scale, self.offset * scale + offset, low, high)
 
     def select(self, positions: NDArray[Any]) -> "Axis":
         if len(self.offset) == 1:

@@ -9,6 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, islice
+from math import inf
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -30,6 +31,8 @@ from wdsvid.storage.faults import interest
 from wdsvid.storage.ranges import File
 
 _MOST_SPARES = 32  # For one slot. Beyond that, the damage is not the odd sample.
+# If so many samples' reads each take so long, threads take over the next stretch of them.
+_SLOW_IN_A_ROW, _SLOW_SECONDS, _THREADED_STRETCH = 3, 0.002, 64
 
 
 @dataclass
@@ -91,9 +94,19 @@ class Epoch:
             self.prefetch, "wdsvid-fetch", setattr, (interest, "lost", abandoned)
         )
         ahead: deque[tuple[Task, Future[Sample]]] = deque()
+        catalogs = (one.catalog for lane in self.schedule.lanes for one in lane.sources)
+        is_ours = all(is_pure(stage) for one in self.pipelines for stage in one.planning)
+        # Handing a sample to a thread costs more than reading it from a quick disk.
+        for_threads = 0 if is_ours and not any(one.is_remote for one in catalogs) else inf
+        slow_in_a_row = 0
         try:
             for task in tasks:
-                ahead.append((task, pool.submit(self._plan, task)))
+                if (for_threads := for_threads - 1) >= 0:
+                    ahead.append((task, pool.submit(self._plan, task)))
+                else:
+                    ahead.append((task, self._planned_here(task)))
+                    slow_in_a_row = (slow_in_a_row + 1) * (task.file.seconds > _SLOW_SECONDS)
+                    for_threads = _THREADED_STRETCH * (slow_in_a_row >= _SLOW_IN_A_ROW)
                 if len(ahead) > self.prefetch:
                     yield ahead.popleft()
             while ahead:
@@ -101,6 +114,14 @@ class Epoch:
         finally:
             abandoned.set()
             pool.shutdown(wait=False, cancel_futures=True)
+
+    def _planned_here(self, task: Task) -> Future[Sample]:
+        future: Future[Sample] = Future()
+        try:
+            future.set_result(self._plan(task))
+        except Exception as error:  # It is raised in its turn.
+            future.set_exception(error)
+        return future
 
     def _read(self, task: Task) -> Sample:
         slot, wanted = task.slot, loaded_by(self.pipelines[task.slot.lane].planning)

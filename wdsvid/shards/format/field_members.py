@@ -161,6 +161,7 @@ class FieldMembers:
             crcs=StoredTable(self._reader, entry["chunks"], _CRC_ROW),
             timeline=self._timeline,
             frame_rows=rows and StoredTable(self._reader, rows, _FRAME_ROW),
+            crc=within(self._reader.directory["checksums"][entry["member"]], 0),
         )
 
 

@@ -1,6 +1,5 @@
 """The values of `sample["fields"]`: handles that read just what they are asked for."""
 
-import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -9,15 +8,17 @@ from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
+from zlib_ng.zlib_ng import crc32  # Ten times as fast as zlib's, which would halve the rate.
 
 from wdsvid.errors import Error, about
+from wdsvid.media.buffers import allocate
 from wdsvid.media.read.decode import take
 from wdsvid.media.read.native import NativeCanvas
 from wdsvid.media.read.render import Canvas, render
 from wdsvid.media.read.strips import Strip
 from wdsvid.media.streams import Media, Rows, VideoStream
 from wdsvid.shards.format.blocks import RESTORE
-from wdsvid.storage.ranges import Bytes, distrust
+from wdsvid.storage.ranges import Bytes, distrust, expect, read_into
 
 Numbers = NDArray[np.int64]
 
@@ -111,6 +112,7 @@ class StoredArray:
     timeline: VideoStream  # The sample's frames.
     frame_rows: Rows | None = None  # Each frame's row, if re-timing has made its time mislead.
     clip: RecordedClip | None = None
+    crc: int | None = None  # Of the whole file.
 
     def rows_of(self, frames: Numbers) -> Numbers:
         """The row of each of these frames of the sample. Only for an array with a time axis."""
@@ -128,12 +130,16 @@ class StoredArray:
     def prefetch(self, rows: Numbers | None = None) -> None:
         """Fetch what `read` will read."""
         with about(self.name):
+            if rows is None and self._is_read_at_once:
+                return expect(self.data)
             for _, chunks in self._runs(self._distinct(rows)):
                 self.crcs[chunks.start : chunks.stop]
                 self.data.prefetch(*self._extent(chunks))
 
     def read(self, rows: Numbers | None = None) -> NDArray[Any]:
         """The stored bits of these rows, in the shape that `rows` has; or of the whole array."""
+        if rows is None and self._is_read_at_once:
+            return self._whole()
         distinct, done = self._distinct(rows), 0
         size = self._row_bytes
         out = np.empty((len(distinct), size), np.uint8)
@@ -157,6 +163,25 @@ class StoredArray:
 
     def __repr__(self) -> str:
         return f"<array field: {self.shape} {'bfloat16' if self.is_bfloat16 else self.dtype}>"
+
+    @property
+    def _is_read_at_once(self) -> bool:
+        size = prod(self.shape) * self.dtype.itemsize
+        return (
+            self.crc is not None
+            and size > self.chunk_bytes
+            and size == self.data.size - self.offset
+        )
+
+    def _whole(self) -> NDArray[Any]:
+        """Straight into a batch's memory, if a loader is making one."""
+        out = allocate((self.data.size - self.offset,), zeroed=False)
+        with about(self.name):
+            read_into(self.data, self.offset, out.data)
+            if crc32(out.data, crc32(self.data.read(0, self.offset))) != self.crc:
+                distrust(self.data, 0, self.data.size)
+                raise Error(f"its values fail their checksum. {RESTORE}")
+        return out.view(self.dtype).reshape(self.shape)
 
     @property
     def _row_bytes(self) -> int:
@@ -196,7 +221,7 @@ StoredField = StoredVideo | StoredArray
 
 def chunk_crcs(data: bytes, chunk_bytes: int) -> list[int]:
     view = memoryview(data)
-    return [zlib.crc32(view[n : n + chunk_bytes]) for n in range(0, len(data), chunk_bytes)]
+    return [crc32(view[n : n + chunk_bytes]) for n in range(0, len(data), chunk_bytes)]
 
 
 def rows_at(timeline: VideoStream, frames: Numbers, rate: Fraction, start: Fraction) -> Numbers:
