@@ -168,7 +168,7 @@ def test_stock_webdataset_finds_the_fields(shards):
 
 
 def test_many_samples_are_each_found(inputs, tmp_path, monkeypatch):
-    monkeypatch.setattr("wdsvid.shards.format.layer._KEYS_IN_BLOCK", 3)
+    monkeypatch.setattr("wdsvid.shards.format.fields_tar._KEYS_IN_BLOCK", 3)
     camera = {"camera": {"array": CAMERA, "per": "frame"}}
     spans = [{"start_frame": n, "end_frame": n + 2} for n in range(20)]
     records = [{"video": inputs / "a.mp4", "fields": camera, **span} for span in spans]

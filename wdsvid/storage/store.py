@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from io import DEFAULT_BUFFER_SIZE
-from typing import TYPE_CHECKING, Any, TypeVar
+from io import DEFAULT_BUFFER_SIZE, BufferedReader
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from wdsvid.storage.cache import DiskCache
 from wdsvid.storage.faults import given_up, retrying
@@ -71,11 +71,11 @@ class Store:
 
 
 @contextmanager
-def opened_at(path: str, start: int) -> Iterator[Any]:
+def opened_at(path: str, start: int) -> Iterator[BufferedReader]:
     try:
         # A Path, and asking the system for a buffer size, would each take as long as a small read.
         with open(path, "rb", DEFAULT_BUFFER_SIZE) as file:  # noqa: PTH123
             file.seek(start)
-            yield file
+            yield cast(BufferedReader, file)
     except OSError as error:
         raise given_up(path, error) from error

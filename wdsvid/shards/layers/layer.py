@@ -24,6 +24,7 @@ from wdsvid.storage.ranges import File
 from wdsvid.storage.store import Store
 
 _CHEAP_BYTES = 64 << 10  # Fetching so many in vain is quicker than another request.
+_HEADER_BYTES = 2048  # They reach the header of the first array.
 
 
 @dataclass(frozen=True)
@@ -71,10 +72,8 @@ def _first_read(places: Places, wanted: Collection[str], is_remote: bool) -> tup
     start, described = places["json"][0], sum(places.get(FIELDS_MEMBER, places["json"]))
     arrays = [places[one] for name in wanted if (one := f"{name}.safetensors") in places]
     stop, needed = max(map(sum, arrays), default=described), sum(size for _, size in arrays)
-    return (
-        start,
-        stop if is_remote and stop - described < 1.2 * needed + _CHEAP_BYTES else described,
-    )
+    is_worth_it = is_remote and stop - described < 1.2 * needed + _CHEAP_BYTES
+    return start, stop if is_worth_it else min(stop, described + _HEADER_BYTES)
 
 
 def read_layer_manifest(folder: str, store: Store) -> LayerManifest:
