@@ -1,4 +1,11 @@
-"""Where each person is valid and has boxes, as runs of frames. Indexes store this."""
+"""Where each object is valid, boxed and annotated, as runs of frames. Indexes store this.
+
+`people_in(index.column("coverage")[row])` gives a `Person` for each of a sample's tracks, in the
+order of `sample["tracks"]`: a `Coverage` by part. `category_of(person)` is `Track.category`, and
+`annotated_runs(person.values(), frames)` the frames that are annotated for any of those parts.
+Where an index lacks the column, `coverage_text(sample["tracks"])` gives the same text. To ask only
+for a category, the condition `objects("car") >= 1` is quicker.
+"""
 
 import json
 from collections.abc import Iterable
@@ -7,7 +14,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wdsvid.annotations.tracks import Part, Presence, Tracks, consecutive_runs
+from wdsvid.annotations.tracks import (
+    Part,
+    Presence,
+    Tracks,
+    consecutive_runs,
+    given_annotated_frames,
+)
 
 Runs = list[tuple[int, int]]  # Starts and stops, sorted and apart.
 
@@ -16,6 +29,9 @@ class Coverage(NamedTuple):
     valid: Runs
     boxed: Runs
     has_masks: bool
+    category: str | None = None
+    annotated: Runs | None = None  # None is every frame.
+    has_keypoints: bool = False
 
 
 Person = dict[str, Coverage]
@@ -24,18 +40,30 @@ Person = dict[str, Coverage]
 def coverage_text(tracks: Tracks) -> str:
     def of(part: Part) -> list[object]:
         boxed = np.unique(part.detections()["frame"]).astype(np.int64)
-        return [consecutive_runs(part.valid_frames), consecutive_runs(boxed), part.has_masks]
+        first = [consecutive_runs(part.valid_frames), consecutive_runs(boxed), part.has_masks]
+        annotated = given_annotated_frames(part)
+        runs = None if annotated is None else consecutive_runs(annotated)
+        more = [part.category, runs, part.has_keypoints]
+        return [*first] if more == [None, None, False] else [*first, *more]
 
     people = [{name: of(part) for name, part in track.items()} for track in tracks.values()]
     return json.dumps(people, separators=(",", ":"))
 
 
 def people_in(text: str) -> list[Person]:
-    return [{name: Coverage(*one[:3]) for name, one in its.items()} for its in json.loads(text)]
+    return [{name: Coverage(*one[:6]) for name, one in its.items()} for its in json.loads(text)]
 
 
 def presence_of(person: Person) -> Presence:
     return Presence(*(frozenset(name for name in person if person[name][n]) for n in range(3)))
+
+
+def category_of(person: Person) -> str | None:
+    return next((part.category for part in person.values() if part.category), None)
+
+
+def annotated_runs(parts: Iterable[Coverage], frames: int) -> Runs:
+    return union([(0, frames)] if one.annotated is None else one.annotated for one in parts)
 
 
 def union(many: Iterable[Runs]) -> Runs:

@@ -3,16 +3,20 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
+from math import nan
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wdsvid.annotations.by_frame import frames_of
+from wdsvid.annotations.keypoints import FlipPairs, KeypointRow, box_around, points_in
 from wdsvid.annotations.mask_files import MaskFiles
 from wdsvid.annotations.masks import Mask
 from wdsvid.errors import Error
 
 Detection = tuple[int, tuple[float, float, float, float], float]
+
+WHOLE_OBJECT = "object"  # The one part of an object, in formats that know no parts.
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,7 @@ class ReadyMasks:
 
 @dataclass
 class Draft:
-    """One part of one person. Without `valid_frames`, they follow from its masks, else boxes."""
+    """One part of one object. Without `valid_frames`, they follow from its masks, else the rest."""
 
     person: int | None
     part: str
@@ -50,6 +54,11 @@ class Draft:
     masks: MaskFiles | ReadyMasks | None = None
     array_lengths: tuple[int, ...] = ()  # Of those that should have a row for every frame.
     origins: dict[str, object] = field(default_factory=dict)  # The file behind each field.
+    category: str | None = None
+    keypoints: list[KeypointRow] = field(default_factory=list)
+    flip_pairs: FlipPairs = ()
+    annotated_frames: Sequence[int] | None = None  # None is all of them.
+    derives_boxes: bool = False  # From its masks, else its keypoints.
 
     def stamps(self, *, by_content: bool = False) -> Iterator[object]:
         """Values of which one changes if anything that it is made from does.
@@ -58,6 +67,12 @@ class Draft:
         """
         yield self.person, self.part, self.valid_frames, self.control_frame
         yield from self.detections
+        yield from self.keypoints
+        # Appending compares digests with those of earlier versions, which had none of these.
+        if self.category or self.flip_pairs or self.annotated_frames is not None:
+            yield self.category, self.flip_pairs, self.annotated_frames
+        if self.derives_boxes and not by_content:
+            yield "derives boxes"
         if self.masks:
             yield self.masks.object_id
             yield from self.masks.contents() if by_content else self.masks.stamps()
@@ -72,11 +87,16 @@ class CheckedPart:
     control_frame: int | None
     object_id: int | None
     masks: list[tuple[int, Mask]]
+    category: str | None = None
+    keypoints: list[KeypointRow] = field(default_factory=list)
+    flip_pairs: FlipPairs = ()
+    annotated_frames: NDArray[np.int64] | None = None
 
 
 def check(draft: Draft, frame_count: int, size: tuple[int, int]) -> CheckedPart:
     """Read the draft's masks, and refuse whatever does not fit a video of this length and size."""
-    who = f"{draft.part} of " + ("nobody" if draft.person is None else f"person {draft.person}")
+    owner = "nobody" if draft.person is None else f"{draft.category or 'person'} {draft.person}"
+    who = f"object {draft.person}" if draft.part == WHOLE_OBJECT else f"{draft.part} of {owner}"
 
     def check_frames(name: str, what: str, frames: Iterable[int]) -> NDArray[np.bool_]:
         """Return whether each frame of the video is among them."""
@@ -98,6 +118,7 @@ def check(draft: Draft, frame_count: int, size: tuple[int, int]) -> CheckedPart:
                 "Give a row for each, or a dict from frame number."
             )
     boxed = check_frames("detections", "a box in frame", frames_of(draft.detections))
+    pointed = check_frames("keypoints", "keypoints in frame", frames_of(draft.keypoints))
     listed = check_frames("valid_frames", "valid frame", draft.valid_frames or ())
     if draft.control_frame is not None:
         check_frames("control_frame", "control frame", [draft.control_frame])
@@ -117,14 +138,37 @@ def check(draft: Draft, frame_count: int, size: tuple[int, int]) -> CheckedPart:
     masks = list(draft.masks.read(size, listed) if draft.masks else ())
     if draft.valid_frames is not None:
         valid = np.flatnonzero(listed)
+    elif draft.masks:
+        valid = np.fromiter(frames_of(masks), np.int64)
     else:
-        valid = np.fromiter(frames_of(masks), np.int64) if draft.masks else np.flatnonzero(boxed)
+        valid = np.flatnonzero(boxed | pointed)
+    annotated = None
+    if draft.annotated_frames is not None:
+        looked_at = check_frames("annotated_frames", "annotated frame", draft.annotated_frames)
+        marked = boxed | pointed | check_frames("masks", "a mask for frame", frames_of(masks))
+        if len(stray := np.flatnonzero(marked & ~looked_at)):
+            raise Error(
+                f"{draft.origins['annotated_frames']}: the {who} is marked in frame {stray[0]}, "
+                "which is not among its annotated_frames. List that frame, or remove the mark."
+            )
+        annotated = np.flatnonzero(looked_at)
     return CheckedPart(
         person=draft.person,
         part=draft.part,
-        detections=draft.detections,
+        detections=_boxes_of(masks, draft.keypoints) if draft.derives_boxes else draft.detections,
         valid_frames=valid,
         control_frame=draft.control_frame,
         object_id=draft.masks.object_id if draft.masks else None,
         masks=masks,
+        category=draft.category,
+        keypoints=draft.keypoints,
+        flip_pairs=draft.flip_pairs,
+        annotated_frames=annotated,
     )
+
+
+def _boxes_of(masks: list[tuple[int, Mask]], keypoints: list[KeypointRow]) -> list[Detection]:
+    if masks:
+        return [(frame, mask.box, nan) for frame, mask in masks]
+    boxes = ((frame, box_around(points_in(data))) for frame, data in keypoints)
+    return [(frame, box, nan) for frame, box in boxes if box]

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from wdsvid import watchdog
 from wdsvid.annotations.by_frame import rows_of
 from wdsvid.annotations.drafts import CheckedPart
+from wdsvid.annotations.keypoints import moved
 from wdsvid.annotations.mask_drawing import draw_masks
 from wdsvid.annotations.masks import Mask, encode_mask
 from wdsvid.media.streams import IDENTITY_MATRIX, Picture
@@ -19,7 +20,7 @@ from wdsvid.view.placement import place
 
 def renumbered(part: CheckedPart, kept: NDArray[np.int64], within: range) -> CheckedPart:
     """Frame n is now the old frame `kept[n]`. A control frame `within` goes to the nearest."""
-    control = None
+    control, annotated = None, part.annotated_frames
     if part.control_frame is not None and part.control_frame in within:
         control = int(np.abs(kept - part.control_frame).argmin())
     return replace(
@@ -28,6 +29,8 @@ def renumbered(part: CheckedPart, kept: NDArray[np.int64], within: range) -> Che
         valid_frames=np.flatnonzero(np.isin(kept, part.valid_frames)),
         control_frame=control,
         masks=rows_of(part.masks, kept.tolist()),
+        keypoints=rows_of(part.keypoints, kept.tolist()),
+        annotated_frames=None if annotated is None else np.flatnonzero(np.isin(kept, annotated)),
     )
 
 
@@ -40,7 +43,8 @@ def rescaled(part: CheckedPart, old: tuple[int, int], new: tuple[int, int]) -> C
         for frame, (x1, y1, x2, y2), confidence in part.detections
     )
     masks = _rescaled_masks(part.masks, old, new)
-    return replace(part, detections=list(detections), masks=list(masks))
+    keypoints = moved(part.keypoints, lambda _, points: points * (across, down, 1))
+    return replace(part, detections=list(detections), masks=list(masks), keypoints=keypoints)
 
 
 def _rescaled_masks(

@@ -16,6 +16,10 @@ class Mask(NamedTuple):
     height: int
     bits: bytes  # Rows padded to whole bytes, compressed alone so that a clip inflates few.
 
+    @property
+    def box(self) -> tuple[int, int, int, int]:
+        return self.left, self.top, self.left + self.width, self.top + self.height
+
     def pixels(self, rows: slice = slice(None)) -> NDArray[np.uint8]:
         """The pixels in these `rows` of the rectangle, as 0 and 1."""
         size = self.height * -(-self.width // 8)

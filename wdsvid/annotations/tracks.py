@@ -1,4 +1,4 @@
-"""A video's annotations: for each person, the parts that were tracked."""
+"""A video's annotations: for each person or other object, the parts that were tracked."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,25 +7,33 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from wdsvid.annotations.keypoints import FlipPairs
 from wdsvid.annotations.masks import Mask
 
 # A confidence of NaN means that none was given.
 DETECTION_ROW = np.dtype([("frame", "<u4"), ("box", "<f8", (4,)), ("confidence", "<f8")])
 
+
+def keypoint_row(count: int) -> np.dtype[Any]:
+    return np.dtype([("frame", "<u4"), ("points", "<f8", (count, 3))])
+
+
 Frames = Sequence[int] | NDArray[np.int64]
 
 
 class PartStore(Protocol):
-    """Fetches one part's boxes and masks. It may return more than the frames asked for."""
+    """Fetches one part's annotations. It may return more than the frames asked for."""
 
     def detections(self, frames: NDArray[np.int64]) -> NDArray[Any]: ...
 
     def masks(self, frames: NDArray[np.int64]) -> Mapping[int, Mask]: ...
 
+    def keypoints(self, frames: NDArray[np.int64], count: int) -> NDArray[Any]: ...
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Part:
-    """One part of one person, such as a face. Frame numbers and pixels are the source's."""
+    """One part of one object, such as a face. Frame numbers and pixels are the source's."""
 
     valid_frames: NDArray[np.int64]
     control_frame: int | None
@@ -35,6 +43,19 @@ class Part:
     _store: PartStore
     _frame_count: int
     _size: tuple[int, int]
+    category: str | None = None
+    keypoint_count: int = 0
+    flip_pairs: FlipPairs = ()
+    _annotated: NDArray[np.int64] | None = None
+
+    @property
+    def has_keypoints(self) -> bool:
+        return self.keypoint_count > 0
+
+    @property
+    def annotated_frames(self) -> NDArray[np.int64]:
+        """The frames that somebody looked at. In the others, no mark does not mean not there."""
+        return np.arange(self._frame_count) if self._annotated is None else self._annotated
 
     def detections(self) -> NDArray[Any]:
         """Every detection, duplicates too, as rows of `frame`, `box` and `confidence`."""
@@ -56,8 +77,19 @@ class Part:
                 pixels[mask.top :, mask.left :][: mask.height, : mask.width] = mask.pixels()
         return out
 
+    def keypoints(self, frames: Frames | None = None) -> NDArray[np.float64]:
+        """(T, K, 3) of x, y and a score or visibility; NaN where there is none."""
+        numbers = self._numbers(frames)
+        out = np.full((len(numbers), self.keypoint_count, 3), np.nan)
+        if self.has_keypoints:
+            rows = self._store.keypoints(numbers, self.keypoint_count)
+            found = np.isin(numbers, rows["frame"])
+            out[found] = rows["points"][rows["frame"].searchsorted(numbers[found])]
+        return out
+
     def __repr__(self) -> str:
-        held = " and ".join(["boxes"] * self.has_boxes + ["masks"] * self.has_masks)
+        kinds = {"boxes": self.has_boxes, "masks": self.has_masks, "keypoints": self.has_keypoints}
+        held = " and ".join(name for name in kinds if kinds[name])
         return f"<Part valid in {len(self.valid_frames)} frames, with {held or 'nothing else'}>"
 
     def _numbers(self, frames: ArrayLike | None) -> NDArray[np.int64]:
@@ -88,12 +120,23 @@ def stored_masks(part: Part, frames: NDArray[np.int64]) -> list[Mask | None]:
     return [masks.get(frame) for frame in frames.tolist()]
 
 
+def given_annotated_frames(part: Part) -> NDArray[np.int64] | None:
+    """None if they are all the video's frames."""
+    frames = part._annotated
+    return None if frames is None or len(frames) == part._frame_count else frames
+
+
 class Track(Mapping[str, Part]):
-    """One person's parts, by name."""
+    """The parts of one person or other object, by name."""
 
     def __init__(self, person_id: int | None, parts: Mapping[str, Part]) -> None:
         self.id = person_id
         self._parts = dict(parts)
+
+    @property
+    def category(self) -> str | None:
+        """That of its parts."""
+        return next((part.category for part in self.values() if part.category), None)
 
     def __getitem__(self, name: str) -> Part:
         return self._parts[name]
@@ -105,11 +148,12 @@ class Track(Mapping[str, Part]):
         return len(self._parts)
 
     def __repr__(self) -> str:
-        return f"<Track {self.id}: {', '.join(self) or 'no parts'}>"
+        category = f" ({self.category})" if self.category else ""
+        return f"<Track {self.id}{category}: {', '.join(self) or 'no parts'}>"
 
 
 class Tracks(Mapping[int, Track]):
-    """A video's people, by id. Detections that belong to nobody are in `unassigned`."""
+    """A video's objects, by id. Detections that belong to nobody are in `unassigned`."""
 
     def __init__(self, tracks: Iterable[Track] = ()) -> None:
         by_id = {track.id: track for track in tracks}
@@ -137,8 +181,12 @@ def every_part(tracks: Tracks) -> list[tuple[int | None, str, Part]]:
 
 def consecutive_runs(frames: NDArray[np.int64]) -> list[tuple[int, int]]:
     """The start and stop of each unbroken run of sorted `frames`."""
-    runs = np.split(frames, np.flatnonzero(np.diff(frames) > 1) + 1)
-    return [(int(run[0]), int(run[-1]) + 1) for run in runs if len(run)]
+    breaks = np.flatnonzero(np.diff(frames) > 1)
+    starts, lasts = (
+        np.append(frames[:1], frames[breaks + 1]),
+        np.append(frames[breaks], frames[-1:]),
+    )
+    return list(zip(starts.tolist(), (lasts + 1).tolist(), strict=True))
 
 
 @dataclass(frozen=True)

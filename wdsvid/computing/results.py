@@ -9,6 +9,7 @@ import torch
 
 from wdsvid.annotations.by_frame import by_frame
 from wdsvid.annotations.drafts import CheckedPart
+from wdsvid.annotations.keypoints import Points, moved, swapped
 from wdsvid.annotations.masks import encode_mask
 from wdsvid.computing.feeding import Provenance
 from wdsvid.errors import Error, UsageError, about
@@ -98,12 +99,24 @@ def _in_source(part: CheckedPart, clip: RecordedClip, width: int, height: int) -
         warped = warp_pictures(pixels, Warp(back[[n]], Axis.whole(width), Axis.whole(height)))
         if encoded := encode_mask(warped[0, 0] > 127):
             masks.append((frames[n], encoded))
+
+    def put_back(n: int, points: Points) -> Points:
+        points = np.column_stack([points[:, :2] @ back[n, :2, :2].T + back[n, :2, 2], points[:, 2]])
+        return swapped(points, part.flip_pairs) if np.linalg.det(back[n]) < 0 else points
+
+    keypoints = [(frames[n], one) for n, one in moved(part.keypoints, put_back) if n in firsts]
     valid = set(np.take(frames, part.valid_frames).tolist())
-    valid &= {row[0] for row in (*detections, *masks)} if part.detections or part.masks else valid
+    if part.detections or part.masks or part.keypoints:
+        valid &= {row[0] for row in (*detections, *masks, *keypoints)}
+    annotated = firsts
+    if part.annotated_frames is not None:
+        annotated = firsts.intersection(part.annotated_frames.tolist())
     return replace(
         part,
         detections=by_frame(detections),
         masks=by_frame(masks),
+        keypoints=by_frame(keypoints),
+        annotated_frames=np.array(sorted(frames[n] for n in annotated), np.int64),
         valid_frames=np.array(sorted(valid), np.int64),
         control_frame=None if part.control_frame is None else frames[part.control_frame],
     )

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from wdsvid.annotations.tracks import Part, every_part
+from wdsvid.annotations.tracks import Part, every_part, given_annotated_frames
 from wdsvid.errors import Error, about
 from wdsvid.media.read.native import layout_of
 from wdsvid.media.read.packets import check_packets, read_packets
@@ -174,13 +174,24 @@ def _track(person: int | None, name: str, part: Part, count: int, folder: Path) 
         for frame, box, score in part.detections()
     ]
     valid = part.valid_frames.tolist()
-    fields = {
+    fields: dict[str, Any] = {
         "id": person,
         "part": name,
         "boxes": boxes,
         "valid_frames": valid,
         "control_frame": part.control_frame,
     }
+    if part.category:
+        fields["category"] = part.category
+    if (annotated := given_annotated_frames(part)) is not None:
+        fields["annotated_frames"] = annotated.tolist()
+    if part.has_keypoints:
+        fields["flip_pairs"] = part.flip_pairs
+        fields["keypoints"] = {
+            frame: [None if isnan(point[0]) else point for point in points.tolist()]
+            for frame, points in enumerate(part.keypoints())
+            if not np.isnan(points).all()
+        }
     if not part.has_masks:
         return fields
     folder.mkdir(parents=True)

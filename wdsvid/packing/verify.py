@@ -268,6 +268,7 @@ def _decode_all(sample: Sample) -> None:
             read_audio(sound, start, min(start + 60 * rate, stop), rate, False)
     for _, _, part in every_part(sample["tracks"]):
         part.detections()
+        part.keypoints()
         deque((mask.pixels() for mask in stored_masks(part, frames) if mask), maxlen=0)
 
 

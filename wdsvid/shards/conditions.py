@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wdsvid.errors import UsageError
-from wdsvid.shards.format.facts import FACTS, Columns, has_field, people_with
+from wdsvid.shards.format.facts import FACTS, Columns, has_field, objects_of, people_with
 
 _ORDERINGS = {ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge}
 _ARITHMETIC = {
@@ -27,7 +27,14 @@ _ARITHMETIC = {
 }
 _DEEPEST = 100
 _NAMES = ", ".join(
-    [*FACTS, "has(field)", "people", "people_with(part, ...)", "label, source, key, meta.NAME"]
+    [
+        *FACTS,
+        "has(field)",
+        "people",
+        "people_with(part, ...)",
+        "objects(category, ...)",
+        "label, source, key, meta.NAME",
+    ]
 )
 
 
@@ -124,6 +131,9 @@ class _Expression:
                 masks = any(self._literal(keyword.value) for keyword in keywords)
                 parts = [str(self._literal(argument)) for argument in arguments]
                 return _Term("number", lambda columns: people_with(columns, parts, masks))
+            case ast.Call(func=ast.Name(id="objects"), args=arguments, keywords=[]):
+                categories = [str(self._literal(argument)) for argument in arguments]
+                return _Term("number", lambda columns: objects_of(columns, categories))
             case ast.Call(func=ast.Name(id="has"), args=[argument], keywords=[]):
                 field = str(self._literal(argument))
                 return _Term("number", lambda columns: has_field(columns, field))

@@ -103,7 +103,10 @@ def _shared_facts(sample: Sample, members: dict[str, Bytes]) -> dict[str, Any]:
 
 
 def people_facts(tracks: Tracks) -> dict[str, str]:
-    people = [[*map(sorted, astuple(Presence.of(track)))] for track in tracks.values()]
+    people = [
+        [*map(sorted, astuple(Presence.of(track))), *filter(None, [track.category])]
+        for track in tracks.values()
+    ]
     return {"presence": json.dumps(people), "coverage": coverage_text(tracks)}
 
 
@@ -129,6 +132,18 @@ def has_field(columns: Columns, name: str) -> NDArray[np.bool_]:
 def people_with(columns: Columns, parts: Sequence[str], masks: bool = False) -> NDArray[np.int64]:
     texts = columns("presence")
     counts = {text: _count(text, tuple(parts), masks) for text in set(texts)}
+    return np.fromiter(map(counts.__getitem__, texts), np.int64, len(texts))
+
+
+def objects_of(columns: Columns, categories: Sequence[str]) -> NDArray[np.int64]:
+    """How many have a valid frame and one of the `categories`, or any if none is named."""
+
+    def count(presence: str) -> int:
+        its = (one[3:4] for one in json.loads(presence) if one[0])
+        return sum(not categories or any(name in categories for name in one) for one in its)
+
+    texts = columns("presence")
+    counts = {text: count(text) for text in set(texts)}
     return np.fromiter(map(counts.__getitem__, texts), np.int64, len(texts))
 
 

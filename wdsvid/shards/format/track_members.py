@@ -8,8 +8,16 @@ from numpy.typing import NDArray
 
 from wdsvid.annotations.by_frame import stretches
 from wdsvid.annotations.drafts import CheckedPart
+from wdsvid.annotations.keypoints import MOST_KEYPOINTS, points_in
 from wdsvid.annotations.masks import Mask
-from wdsvid.annotations.tracks import DETECTION_ROW, Part, Track, Tracks, consecutive_runs
+from wdsvid.annotations.tracks import (
+    DETECTION_ROW,
+    Part,
+    Track,
+    Tracks,
+    consecutive_runs,
+    keypoint_row,
+)
 from wdsvid.errors import about
 from wdsvid.shards.format.blocks import BlockReader, BlockWriter, parsing, within
 from wdsvid.storage.forking import cached_property
@@ -41,11 +49,35 @@ def write_tracks(parts: Sequence[CheckedPart]) -> tuple[Bytes, Bytes]:
                 "object_id": part.object_id,
                 "boxes": box_blocks,
                 "masks": mask_blocks,
+                **_optional(part, boxes),
             }
         )
     directory = {"box_frames": _BOX_FRAMES, "mask_frames": _MASK_FRAMES, "parts": entries}
     directory["masks_head"] = masks.head({})  # It saves a request for each clip of a long video.
     return boxes.finish(directory), masks.finish({})
+
+
+def _optional(part: CheckedPart, writer: BlockWriter) -> dict[str, Any]:
+    entry: dict[str, Any] = {"category": part.category} if part.category else {}
+    if part.annotated_frames is not None:
+        entry["annotated"] = consecutive_runs(part.annotated_frames)
+    if part.keypoints:
+        count = len(points_in(part.keypoints[0][1]))
+        entry |= {"keypoint_count": count, "flip_pairs": part.flip_pairs, "keypoints": []}
+        for stretch, rows in stretches(part.keypoints, _BOX_FRAMES):
+            table = np.array([(n, points_in(data)) for n, data in rows], keypoint_row(count))
+            entry["keypoints"].append((stretch, writer.add_rows(table)))
+    return entry
+
+
+def _frames_in(runs: list[list[int]], frame_count: int) -> NDArray[np.int64]:
+    edges = np.array(runs or np.zeros((0, 2), np.int64))
+    lengths = np.diff(edges.reshape(len(runs) * 2), prepend=0, append=frame_count)
+    if edges.dtype.kind != "i" or (lengths < 0).any():
+        raise ValueError(f"its ranges are not in order among {frame_count} frames")
+    frames = np.flatnonzero(np.repeat(np.arange(len(lengths)) % 2 == 1, lengths))
+    frames.flags.writeable = False
+    return frames
 
 
 def read_tracks(
@@ -55,23 +87,28 @@ def read_tracks(
     people: dict[int | None, dict[str, Part]] = {}
     with parsing(members.boxes.what):
         for entry in members.boxes.directory["parts"]:
-            runs, end = [], 0
-            for start, stop in entry["valid"]:
-                end = within(stop, within(start, end), frame_count)
-                runs.append(np.arange(start, end))
-            control = entry["control_frame"]
-            valid_frames = np.concatenate([np.zeros(0, np.int64), *runs])
-            valid_frames.flags.writeable = False
+            control, annotated = entry["control_frame"], entry.get("annotated")
+            count = within(entry.get("keypoint_count", 0), 0, MOST_KEYPOINTS)
+            pairs = entry.get("flip_pairs", ())
+            blocks = (
+                dict(one) for one in (entry["boxes"], entry["masks"], entry.get("keypoints", ()))
+            )
             person = None if entry["person"] is None else within(entry["person"])
             people.setdefault(person, {})[str(entry["part"])] = Part(
-                valid_frames=valid_frames,
+                valid_frames=_frames_in(entry["valid"], frame_count),
                 control_frame=None if control is None else within(control, 0, frame_count - 1),
                 object_id=entry["object_id"],
                 has_boxes=bool(entry["boxes"]),
                 has_masks=bool(entry["masks"]),
-                _store=_Store(members, dict(entry["boxes"]), dict(entry["masks"])),
+                _store=_Store(members, *blocks),
                 _frame_count=frame_count,
                 _size=size,
+                category=str(entry["category"]) if "category" in entry else None,
+                keypoint_count=count,
+                flip_pairs=tuple(
+                    (within(a, 0, count - 1), within(b, 0, count - 1)) for a, b in pairs
+                ),
+                _annotated=None if annotated is None else _frames_in(annotated, frame_count),
             )
     return Tracks(Track(person, parts) for person, parts in people.items())
 
@@ -90,15 +127,29 @@ class _Members:
 class _Store:
     """One part's blocks, by the stretch of frames that each covers."""
 
-    def __init__(self, members: _Members, boxes: dict[int, int], masks: dict[int, int]) -> None:
-        self._members, self._boxes, self._masks = members, boxes, masks
+    def __init__(
+        self,
+        members: _Members,
+        boxes: dict[int, int],
+        masks: dict[int, int],
+        points: dict[int, int],
+    ) -> None:
+        self._members, self._boxes, self._masks, self._points = members, boxes, masks, points
 
     def detections(self, frames: NDArray[np.int64]) -> NDArray[Any]:
+        return self._rows(self._boxes, frames, DETECTION_ROW)
+
+    def keypoints(self, frames: NDArray[np.int64], count: int) -> NDArray[Any]:
+        return self._rows(self._points, frames, keypoint_row(count))
+
+    def _rows(
+        self, listed: dict[int, int], frames: NDArray[np.int64], row: np.dtype[Any]
+    ) -> NDArray[Any]:
         with about(self._members.name), parsing("tracks member"):
-            numbers = self._blocks(self._boxes, frames, "box_frames")
+            numbers = self._blocks(listed, frames, "box_frames")
             self._members.boxes.prefetch(numbers)
-            blocks = [self._members.boxes.rows(number, DETECTION_ROW) for number in numbers]
-        return np.concatenate([np.zeros(0, DETECTION_ROW), *blocks])
+            blocks = [self._members.boxes.rows(number, row) for number in numbers]
+        return np.concatenate([np.zeros(0, row), *blocks])
 
     def masks(self, frames: NDArray[np.int64]) -> Mapping[int, Mask]:
         with about(self._members.name), parsing("masks member"):

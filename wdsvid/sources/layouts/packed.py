@@ -7,7 +7,8 @@ from functools import lru_cache, partial
 import numpy as np
 
 from wdsvid.annotations.drafts import Draft, ReadyMasks
-from wdsvid.annotations.tracks import every_part, stored_masks
+from wdsvid.annotations.keypoints import keypoint_rows
+from wdsvid.annotations.tracks import every_part, given_annotated_frames, stored_masks
 from wdsvid.errors import about
 from wdsvid.shards.format.rows import SampleRow
 from wdsvid.shards.format.sample import Sample, check_members, input_of, read_rows, read_sample
@@ -65,5 +66,11 @@ def _drafts(packed: PackedSample, _reader: TextReader) -> list[Draft]:
         kept = [(n, mask) for n, mask in stored if mask or n in valid]
         masks = ReadyMasks(kept, (video.width, video.height), part.object_id)
         frames = array("q", part.valid_frames)
-        drafts.append(Draft(person, name, detections, frames, part.control_frame, masks))
+        draft = Draft(person, name, detections, frames, part.control_frame, masks)
+        draft.category, draft.flip_pairs = part.category, part.flip_pairs
+        if part.has_keypoints:
+            draft.keypoints = keypoint_rows(enumerate(part.keypoints()))
+        if (annotated := given_annotated_frames(part)) is not None:
+            draft.annotated_frames = array("q", annotated)
+        drafts.append(draft)
     return drafts

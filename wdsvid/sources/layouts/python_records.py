@@ -107,7 +107,8 @@ def details_in(fields: dict[str, Any], root: Path, name: str) -> Details:
     details = details_of(plain, root, name)
     details.fields = named
     for draft, track in zip(details.drafts, tracks, strict=True):
-        draft.masks, draft.array_lengths = track.masks or draft.masks, tuple(track.lengths)
+        draft.masks = track.masks or draft.masks
+        draft.array_lengths += tuple(track.lengths)
     return details
 
 
@@ -154,7 +155,9 @@ class _Track:
         masks = {} if fields.get("masks") is None else self._by_frame(fields["masks"])
         if not any(isinstance(mask, str | os.PathLike) for mask in masks.values()):
             self.masks, fields["masks"] = _encoded(masks, fields.pop("mask_id", None)), None
-        self.fields = as_plain(fields)
+        keypoints = pop_key(fields, "keypoints")  # Too many numbers to be made plain all at once.
+        fields = {key: list(one) if isinstance(one, range) else one for key, one in fields.items()}
+        self.fields = as_plain(fields) | {"keypoints": keypoints}
 
     def _by_frame(self, values: Any) -> dict[Any, Any]:
         if isinstance(values, Mapping):

@@ -11,9 +11,11 @@ from wdsvid.annotations.drafts import Detection, Draft
 from wdsvid.annotations.mask_files import MaskFiles, colour_value
 from wdsvid.errors import Error, about
 from wdsvid.sources.parsing.fields import fields_of
+from wdsvid.sources.parsing.keypoints import add_keypoints
 from wdsvid.sources.parsing.text import TextReader
 from wdsvid.sources.parsing.values import (
     as_caption,
+    as_category,
     as_detection,
     as_integer,
     as_label,
@@ -26,7 +28,10 @@ from wdsvid.sources.parsing.values import (
 )
 from wdsvid.sources.record import Details
 
-_TRACK_KEYS = ("id", "part", "boxes", "valid_frames", "control_frame", "masks", "mask_id")
+_TRACK_KEYS = (
+    *("id", "part", "boxes", "valid_frames", "control_frame", "masks", "mask_id"),
+    *("category", "keypoints", "flip_pairs", "annotated_frames"),
+)
 _BOX_KEYS = ("frame", "box", "confidence")
 
 
@@ -63,10 +68,18 @@ def drafts_of(tracks: Any, folder: Path, origin: object) -> list[Draft]:
 
 def check_distinct(drafts: list[Draft]) -> None:
     seen = set()
+    categories: dict[int, str] = {}
     for i, draft in enumerate(drafts):
         if (draft.person, draft.part) in seen:
             raise Error(f"tracks[{i}] repeats the {draft.part} of id {draft.person}. Join the two.")
         seen.add((draft.person, draft.part))
+        if draft.category and draft.person is not None:
+            first = categories.setdefault(draft.person, draft.category)
+            if first != draft.category:
+                raise Error(
+                    f"tracks[{i}] gives id {draft.person} the category {draft.category!r}, and "
+                    f"another of its parts gives {first!r}. Give them the same, or two ids."
+                )
 
 
 def _fields(value: Any, what: str, known: tuple[str, ...]) -> dict[str, Any]:
@@ -83,7 +96,15 @@ def _draft(entry: Any, what: str, folder: Path, origin: object) -> Draft:
     fields = _fields(entry, what, _TRACK_KEYS)
     person = None if fields["id"] is None else as_integer(fields["id"], f"{what}.id")
     draft = Draft(person, as_text(fields["part"], f"{what}.part"), [])
-    draft.origins = dict.fromkeys(("detections", "valid_frames", "control_frame", "masks"), origin)
+    draft.origins = dict.fromkeys(("detections", *_TRACK_KEYS), origin)
+    draft.category = as_category(fields["category"], f"{what}.category")
+    draft.derives_boxes = fields["boxes"] is None
+    if fields["keypoints"] is not None:
+        add_keypoints(draft, fields["keypoints"], fields["flip_pairs"], what)
+    if fields["annotated_frames"] is not None:
+        frames = as_list(fields["annotated_frames"], f"{what}.annotated_frames")
+        numbers = (as_integer(n, f"an annotated frame of {what}") for n in frames)
+        draft.annotated_frames = array("q", numbers)
     if fields["boxes"] is not None:
         boxes = enumerate(as_list(fields["boxes"], f"{what}.boxes"))
         draft.detections = by_frame(_detection(box, f"{what}.boxes[{i}]") for i, box in boxes)

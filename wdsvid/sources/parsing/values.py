@@ -20,6 +20,7 @@ from wdsvid.shards.format.sample import OPEN_END, Label, Span
 DEEPEST_NESTING = 100
 LONGEST_CAPTION = 1_000_000
 LONGEST_LABEL = 50_000  # Characters or items. Every label is in the index.
+LONGEST_CATEGORY = 1000
 
 _CLOCK = re.compile(
     r"(?:(?:(\d+) days?, )?(?:(\d+):)?(\d+):)?((?:\d+[.,]?\d*|\.\d+)(?:[eE][+-]?\d\d?)?)\s*s?"
@@ -179,6 +180,16 @@ def as_detection(frame: int, corners: Sequence[Any], confidence: Any, what: str)
         raise wrong(what, corners, "a top left corner and then a bottom right one")
     score = math.nan if confidence is None else as_number(confidence, f"the confidence of {what}")
     return frame, (x1, y1, x2, y2), score
+
+
+def as_category(value: Any, what: str) -> str | None:
+    """A detector's class number becomes text."""
+    if value is not None and not isinstance(value, str):
+        if isinstance(value, list | dict):
+            raise wrong(what, value, "text")
+        value = str(as_integer(value, what))
+    check_length(what, len(value or ""), LONGEST_CATEGORY)
+    return value or None
 
 
 def as_name(value: Any, what: str) -> str:
