@@ -68,6 +68,7 @@ def train(folder):
 
 if __name__ == "__main__":
     if sys.argv[1] == "cache":
-        assert cache(Path(sys.argv[2], "shards")).is_finished
+        dataset = wdsvid.Dataset(Path(sys.argv[2], "shards"))
+        assert [cache(one).samples for one in (dataset[:1], dataset)] == [1, len(dataset)]
     else:
         train(Path(sys.argv[2]))

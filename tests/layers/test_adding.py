@@ -162,7 +162,7 @@ def test_the_same_call_adds_only_what_is_missing_and_other_values_need_overwrite
     before, folder = tree(shards / "layers"), shards / "layers"
     assert add(shards, "scores", more).written == 0
     with pytest.raises(wdsvid.UsageError, match=r"other values than record 0\. .*overwrite=True"):
-        add(shards, "scores", [SCORES[0] | {"score": 5}])
+        add(shards, "scores", [SCORES[0] | {"score": 5}, *SCORES[1:]])
     assert tree(folder) == before
     append_two(shards)
     summary = add(shards, "scores", more)
@@ -249,3 +249,24 @@ def test_webdataset_and_gnu_tar_open_a_layers_tars(shards, tmp_path):
     assert safetensors.torch.load(samples[3]["text.safetensors"])["text"].equal(text + 3)
     subprocess.run(["tar", "xf", tars[0], "-C", tmp_path], check=True)
     assert json.loads((tmp_path / f"{keys[0]}.json").read_text())["meta"] == {"score": 0}
+
+
+def test_a_stopped_replacement_goes_on_only_with_overwrite(shards, monkeypatch):
+    add(shards, "scores", SCORES)
+    with pytest.raises(wdsvid.UsageError, match="other values than these records"):
+        add(shards, "scores", SCORES[:5])
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("wdsvid.packing.layers.writing._manifest", lambda *_: 1 / 0)
+        add(shards, "scores", SCORES[:5], overwrite=True)
+    with pytest.raises(wdsvid.UsageError, match="it was being replaced"):
+        add(shards, "scores", SCORES[:1])
+    assert len(wdsvid.Dataset(shards, "meta.score >= 0", layers="scores")) == 23
+    assert "It keeps 5 samples" in str(add(shards, "scores", SCORES[:5], overwrite=True))
+
+
+def test_nan_changes_nothing(shards, tmp_path):
+    record = {"source": "00.mp4", "caption": float("nan"), "n": float("nan")}
+    (tmp_path / "a.jsonl").write_text(json.dumps(record))
+    for name, given in {"a": [record], "b": tmp_path / "a.jsonl"}.items():
+        add(shards, name, given)
+        assert said(wdsvid.Dataset(shards, layers=name)[:1], "caption", "meta") == [["clip 0", {}]]

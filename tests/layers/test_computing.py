@@ -294,3 +294,46 @@ def test_numbers_are_painted_on_the_frames_that_are_recorded(shards):
     )
     for batch in wdsvid.Loader(wdsvid.Dataset(shards, layers="n"), [stages.Load("painted")], 4):
         assert batch["painted"].equal(batch["frame_indices"])
+
+
+def test_what_a_layer_copied_never_hides_newer_values(shards):
+    def score(level, count):
+        records = [
+            {"source": f"{n:02d}.mp4", "q": level, "caption": f"{level}"} for n in range(count)
+        ]
+        wdsvid.add_layer(shards, "scores", records, overwrite=True, quiet=True)
+
+    for count in (4, 6):  # More scores leave what was computed from the first ones valid.
+        score(5, count)
+        assert compute(wdsvid.Dataset(shards, "meta.q > 3", layers="scores")).written == 2
+    score(1, 6)
+    assert not len(wdsvid.Dataset(shards, "meta.q > 3", layers=["scores", "vae"]))
+    assert wdsvid.Dataset(shards, layers=["scores", "vae"])[3]["caption"] == "1"
+    assert [one["caption"] for one in wdsvid.Dataset(shards, "meta.q > 3", layers="vae")] == [
+        "5"
+    ] * 4
+
+
+def test_a_checkpoint_survives_an_append_that_fills_an_empty_bucket(shards):
+    buckets = [*BUCKETS, wdsvid.Bucket(height=24, width=40, frames=33, global_batch_size=1)]
+    compute(shards, buckets=buckets)
+    loader = wdsvid.Loader(wdsvid.Dataset(shards, layers="vae"), cached(None), 2)
+    loader.set_epoch(0, step=4)
+    state, rest = loader.state_dict(), [one["__key__"] for one in loader]
+    append_two(shards)
+    compute(shards, buckets=buckets)
+    loader = wdsvid.Loader(wdsvid.Dataset(shards, layers="vae"), cached(None), 2)
+    loader.load_state_dict(state)
+    assert [one["__key__"] for one in loader] == rest
+    assert 9 in {one["latents"].shape[1] for one in loader}
+
+
+def test_shards_can_be_computed_one_by_one(shards):
+    assert [compute(tar).samples for tar in sorted(shards.glob("*.tar"))][-1] == 21
+
+
+def test_a_task_that_comes_late_begins_nothing_anew(shards):
+    one = wdsvid.Dataset(shards)[-1:]
+    assert not compute(one, task="0/2", overwrite=True).is_finished
+    assert compute(one, task="1/2", overwrite=True).is_finished
+    assert not (shards / "layers/vae/.packing").exists()

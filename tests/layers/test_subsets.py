@@ -53,3 +53,25 @@ def test_rows_each_get_their_own_values_and_keep_them_in_a_subset(tmp_path):
     assert said(wdsvid.Dataset(tmp_path / "some", layers=names), "caption", "meta") == [
         [caption, {"n": n, "score": 7, "code": ord(caption)}] for n, caption in ((1, "y"), (2, "z"))
     ]
+
+
+def test_an_id_says_which_row_a_record_is_for(tmp_path):
+    path = write_numbered(tmp_path / "a.mp4", 4)
+    rows = [{"video": path, "source": "a.mp4", "id": f"q{n}"} for n in range(3)]
+    dataset = packed(rows, tmp_path / "out", workers=1)
+    add(dataset, "sorted", [{"source": "a.mp4", "id": f"q{n}", "n": n} for n in (2, 0, 1)])
+    summary = add(dataset, "one", [{"source": "a.mp4", "id": f"q{n}", "m": n} for n in (2, 5)])
+    assert summary.unmatched == ["record 1 (a.mp4)"]
+    assert [one["meta"] for one in wdsvid.Dataset(tmp_path / "out", layers=["sorted", "one"])] == [
+        {"id": "q0", "n": 0},
+        {"id": "q1", "n": 1},
+        {"id": "q2", "n": 2, "m": 2},
+    ]
+
+
+def test_the_calls_that_made_its_layers_find_a_subset_whole(shards, tmp_path):
+    add(shards, "scores", SCORES)
+    compute(wdsvid.Dataset(shards, layers="scores"))
+    wdsvid.pack(wdsvid.Dataset(shards, layers=["scores", "vae"])[18:], tmp_path / "out", quiet=True)
+    assert add(tmp_path / "out", "scores", SCORES).written == 0
+    assert compute(wdsvid.Dataset(tmp_path / "out", layers="scores")).written == 0

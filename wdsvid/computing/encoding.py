@@ -54,7 +54,10 @@ class Encoder:
     def make(
         self, runs: list[Run], scratch: Path, advance: Callable[[int], None]
     ) -> list[RunReceipt]:
-        folder, batches = LayerFolder(self.location), [*map(self._batches, runs)]
+        folder, batches = (
+            LayerFolder(self.location, self.catalog.store),
+            [*map(self._batches, runs)],
+        )
         with closing(self._deliveries([slots for its in batches for slots in its])) as deliveries:
             return [
                 write_run(folder, scratch, run, self._in_order(run, its, deliveries, advance))
@@ -62,7 +65,7 @@ class Encoder:
             ]
 
     def make_on_worker(self, run: Run) -> RunReceipt:
-        folder = LayerFolder(self.location)
+        folder = LayerFolder(self.location, self.catalog.store)
         if not folder.has(JOURNAL):
             raise Error(
                 f"{self.location}: a Ray worker cannot see it. Use storage that all nodes share."

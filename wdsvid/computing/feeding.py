@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache, partial
 from operator import attrgetter
 from typing import Any
@@ -17,6 +17,7 @@ from wdsvid.loading.order.schedule import EpochOrder, Slot
 from wdsvid.loading.runtime.epoch import Epoch, Report, Task
 from wdsvid.samples.batches import CLIP_FRAMES, CLIP_TRANSFORM, ORIGIN
 from wdsvid.shards.format.sample import Sample, sample_name
+from wdsvid.shards.layers.members import values_of
 from wdsvid.shards.layers.overlay import overlaid, stand_in
 from wdsvid.stages.decode import Decode
 from wdsvid.view.video import Video
@@ -29,8 +30,9 @@ class Provenance:
     row: int
     key: str
     base: dict[str, Any]
-    said: dict[str, Any] = field(default_factory=dict)
-    meta: dict[str, Any] = field(default_factory=dict)
+    inherited: dict[str, Any]
+    inputs: list[int]  # The `layer_crcs` of its catalog.
+    rate: float | None = None  # That its frames were chosen by.
     is_of_clip: bool = False  # Whether anything in it depends on the frames that were chosen.
 
 
@@ -50,10 +52,8 @@ class FixedPass(Epoch):
         key, base = catalog.locate(*place[:2]).key, cache(partial(catalog.read_base, *place))
         layers = catalog.read_layers(*place)
         copy = next((one.base for one in layers if one.base), None) or stand_in(base())
-        origin = Provenance(task.slot.row, key, copy)
-        for layer in layers:
-            origin.said |= layer.said
-            origin.meta |= layer.meta
+        inputs = catalog.layer_crcs(*place[:2])
+        origin = Provenance(task.slot.row, key, copy, values_of(layers), inputs)
         sample = overlaid(key, sample_name(task.file.location, key), base, layers)
         sample[ORIGIN] = origin
         if self._decode(task):
@@ -66,7 +66,7 @@ class FixedPass(Epoch):
         if decode := self._decode(task):
             others = (one for name, one in sample.items() if name != "video" and name[:2] != "__")
             is_of_clip = decode.rgb or "track" in sample or any(map(_follows_clip, others))
-            sample[ORIGIN].is_of_clip = is_of_clip
+            sample[ORIGIN].is_of_clip, sample[ORIGIN].rate = is_of_clip, sample["video"].view.rate
         return sample
 
     def _decode(self, task: Task) -> Decode | None:

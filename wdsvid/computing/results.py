@@ -63,7 +63,9 @@ def _clip_of(batch: Sample, number: int, bucket: Bucket | None) -> RecordedClip:
     rows = rows[:1] if (rows == rows[0]).all() else rows
     shape = [height, width, frames.shape[-1]]
     shape = [bucket.height, bucket.width, bucket.frames] if bucket else shape
-    return RecordedClip(frames.tolist(), rows.tolist(), [width, height], shape)
+    return RecordedClip(
+        frames.tolist(), rows.tolist(), [width, height], shape, batch[ORIGIN][number].rate
+    )
 
 
 def _made(origin: Provenance, values: dict[str, Any], clip: RecordedClip | None) -> Made:
@@ -77,9 +79,11 @@ def _made(origin: Provenance, values: dict[str, Any], clip: RecordedClip | None)
             changes.parts = [_in_source(part, clip, width, height) for part in changes.parts]
     else:
         changes = changes_of(said, frames, (width, height))
-    changes.said, changes.meta = origin.said | changes.said, origin.meta | changes.meta
+    changes.inherited, more = origin.inherited, {"inputs": origin.inputs} if origin.inputs else {}
     changes.clip, changes.base = clip if changes.arrays else None, origin.base
-    return Made(origin.row, origin.key, origin.base["source"], changes, frames, (width, height), {})
+    return Made(
+        origin.row, origin.key, origin.base["source"], changes, frames, (width, height), more
+    )
 
 
 def _in_source(part: CheckedPart, clip: RecordedClip, width: int, height: int) -> CheckedPart:

@@ -23,11 +23,19 @@ from wdsvid.loading.recorded import check_keeps_clips, recorded_buckets
 from wdsvid.loading.runtime.pipeline import Stages, pipelines_of
 from wdsvid.packing.layers.folder import LayerFolder
 from wdsvid.packing.layers.runs import Run, RunReceipt
-from wdsvid.packing.layers.writing import REPLACE, LayerJob, LayerSummary, input_crcs, report
+from wdsvid.packing.layers.writing import (
+    REPLACE,
+    LayerJob,
+    LayerSummary,
+    input_crcs,
+    report,
+    task_mark,
+)
 from wdsvid.packing.on_ray import run_on_ray
+from wdsvid.packing.output import STATE_FOLDER
 from wdsvid.packing.run import parse_task
 from wdsvid.shards.dataset import Dataset, subset_of
-from wdsvid.shards.layers.manifest import JOURNAL, Cover
+from wdsvid.shards.layers.manifest import Cover
 from wdsvid.shards.subset import Subset
 from wdsvid.stages.base import Transform
 from wdsvid.storage.locations import Location, Locations
@@ -125,7 +133,7 @@ def compute_layer(
     finally:
         encoder.forget_model()
     if waits and not summary.is_finished:
-        summary.samples, summary.is_finished = _wait_for(folder), True
+        summary.samples, summary.is_finished = _wait_for(folder, task_mark(*share)), True
     return report(summary, quiet)
 
 
@@ -140,7 +148,9 @@ class _Computer:
         catalog, runs = self.encoder.catalog, []
         for number, (shard, cover) in enumerate(zip(catalog.shards, covers, strict=True)):
             inputs = input_crcs(catalog, number)
-            if cover and cover.inputs != inputs:
+            kept = rows_of(number) if cover and cover.inputs != inputs else {}
+            read = ((row, one.facts.get("inputs", [])) for row, one in kept.items())
+            if any(crcs != catalog.layer_crcs(number, row) for row, crcs in read):
                 raise UsageError(
                     f"{self.encoder.location}: a layer already exists there, whose input layers "
                     f"have changed since. {REPLACE}"
@@ -177,10 +187,10 @@ def _rank() -> tuple[int, int]:
     return rank, world_size
 
 
-def _wait_for(folder: LayerFolder) -> int:
+def _wait_for(folder: LayerFolder, mark: str) -> int:
     """Until the other ranks have finished the layer. Return how many samples it covers."""
     seen, since, pause = 0, time.monotonic(), 0.05
-    while folder.has(JOURNAL):
+    while folder.has(f"{STATE_FOLDER}/{mark}"):  # The journal may be that of a later call already.
         if (count := len(folder.state_files())) != seen:
             seen, since = count, time.monotonic()
         if time.monotonic() - since > _PATIENCE_SECONDS:

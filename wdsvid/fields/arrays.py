@@ -51,7 +51,7 @@ def view_of_clip(clip: RecordedClip, whole: Geometry) -> View:
     if width:
         aligned = whole.aligned(clip.matrices, width, height)
         geometry = aligned or whole.warped(clip.matrices, width, height)
-    return View(frames.ravel(), geometry, len(frames) if frames.ndim > 1 else None)
+    return View(frames.ravel(), geometry, len(frames) if frames.ndim > 1 else None, clip.rate)
 
 
 @dataclass(frozen=True)

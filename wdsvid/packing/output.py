@@ -35,7 +35,8 @@ def shard_name(number: int) -> str:
 
 
 class Output:
-    def __init__(self, location: str) -> None:
+    def __init__(self, location: str, store: Store | None = None) -> None:
+        self.store = store or Store()
         self.folder = path_of(location)
         self.location = str(self.folder).rstrip("/")
         self.is_remote = is_url(self.location)
@@ -46,14 +47,14 @@ class Output:
     def read(self, name: str, stop: int | None = None) -> bytes | None:
         forget_listings(self.folder)
         try:
-            return Store().read(f"{self.location}/{name}", 0, stop)
+            return self.store.read(f"{self.location}/{name}", 0, stop)
         except MissingFileError:
             return None
 
     def size_of(self, name: str) -> int | None:
         forget_listings(self.folder)
         try:
-            return stamp_of(f"{self.location}/{name}", Store()).size
+            return stamp_of(f"{self.location}/{name}", self.store).size
         except (MissingFileError, FileNotFoundError):
             return None
 
@@ -72,7 +73,7 @@ class Output:
     def _listing(self, folder: Path) -> tuple[list[str], list[str]]:
         forget_listings(folder)
         with suppress(MissingFileError):
-            return listing(folder, Store())
+            return listing(folder, self.store)
         return [], []
 
     def holds_shard(self, location: str) -> bool:
@@ -129,7 +130,7 @@ class Output:
 
     def move(self, name: str, new_name: str) -> None:
         if self.is_remote:
-            source = Store().ask(f"{self.location}/{name}", lambda one: one.path)
+            source = self.store.ask(f"{self.location}/{name}", lambda one: one.path)
             self._change(new_name, lambda one: one.filesystem.cp_file(source, one.path))
             self.remove(name)
             return
@@ -162,11 +163,11 @@ class Output:
             return
         forget_listings(self.folder)
         with suppress(MissingFileError), ThreadPoolExecutor(_CONCURRENT_REMOVALS) as pool:
-            names = listing(self.folder / STATE_FOLDER, Store())[1]
+            names = listing(self.folder / STATE_FOLDER, self.store)[1]
             list(pool.map(self.remove, (f"{STATE_FOLDER}/{name}" for name in names)))
 
     def _change(self, name: str, request: Callable[["Remote"], Any]) -> None:
-        Store().ask(f"{self.location}/{name}", request, verb="write")
+        self.store.ask(f"{self.location}/{name}", request, verb="write")
 
 
 @contextmanager

@@ -27,7 +27,7 @@ from wdsvid.shards.format.sample import (
     span_of,
 )
 from wdsvid.shards.format.tar_members import Places, members_at
-from wdsvid.shards.layers.index import CoverIndex
+from wdsvid.shards.layers.index import CoverIndex, placed_in
 from wdsvid.shards.layers.layer import Layer
 from wdsvid.shards.layers.members import LayerSample
 from wdsvid.shards.layers.overlay import LayeredIndex, overlaid
@@ -144,6 +144,11 @@ class Catalog:
     ) -> LayerSample:
         key, packed = self.locate(number, row).key, self._locator_in(depth, number, row)
         return self.layers[depth].read(number, key, packed, file, wanted)
+
+    def layer_crcs(self, number: int, row: int) -> list[int]:
+        """They change if anything that a layer says of the sample does."""
+        depths = (one for one in range(len(self.layers)) if self.is_covered(one, number, row))
+        return [placed_in(self._locator_in(depth, number, row)).crc for depth in depths]
 
     def _locator_in(self, depth: int, number: int, row: int) -> bytes:
         return self._layer_page(depth, number, row // PAGE_ROWS)[row % PAGE_ROWS]

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -60,6 +60,11 @@ def _text(name: Any) -> str:
     return as_text(str(name) if type(name) is int else name, "the sample's name")
 
 
+def _is_blank(value: Any, is_text: bool = False) -> bool:
+    """pandas writes NaN where it has no value."""
+    return value is None or (isinstance(value, float) and value != value) or (is_text and not value)
+
+
 def _from_record(place: str, record: Any, on: str) -> Naming:
     if not isinstance(record, Mapping):
         raise UsageError(f"{place} is a {type(record).__name__}. Give dicts.")
@@ -72,12 +77,15 @@ def _from_record(place: str, record: Any, on: str) -> Naming:
 
 def said_in(values: Mapping[str, Any], origin: str) -> Said:
     """Arrays and tensors become fields. One that is a single number joins `meta` too."""
-    plain, fields = {}, dict(values.get("fields") or {})
+    given_fields = values.get("fields")
+    if not isinstance(given_fields, Mapping | None):
+        raise Error("`fields` is no dict of fields. Give that value another name.")
+    plain, fields = {}, dict(given_fields or {})
     for name, value in values.items():
         is_array = hasattr(value, "__dlpack__") and getattr(value.dtype, "kind", "") != "U"
         if is_array and name != "label":
             fields[name] = {"array": value}
-        if value is not None and not (name in fields and is_array and value.ndim):
+        if not _is_blank(value) and not (name in fields and is_array and value.ndim):
             plain[name] = value
     given = {"caption", "label", "tracks"}.intersection(str(name).lower() for name in plain)
     return Said(details_in(plain | {"fields": fields}, Path(), origin), frozenset(given))
@@ -110,9 +118,9 @@ def _from_table(path: Path, on: str, reader: TextReader) -> Iterator[Naming]:
                 raise row.cells
             roles = (schema := schema_of(row.header)).roles
             details = columns.details_of(schema, row.cells, reader)
-            blanks = (None, "") if is_text else (None,)
-            details.meta = {name: one for name, one in details.meta.items() if one not in blanks}
-            given = {role for role, i in roles.items() if row.cells[i] not in blanks}
+            is_blank = partial(_is_blank, is_text=is_text)
+            details.meta = {name: one for name, one in details.meta.items() if not is_blank(one)}
+            given = {role for role, i in roles.items() if not is_blank(row.cells[i])}
             if "tracks" in given and row.header[roles["tracks"]] in details.meta:
                 is_empty = columns.literal(details.meta[row.header[roles["tracks"]]]) == []
                 given -= set() if is_empty else {"tracks"}

@@ -2,8 +2,10 @@
 
 import hashlib
 import pickle
+import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any, Literal
 from unicodedata import normalize
@@ -28,6 +30,8 @@ from wdsvid.sources.names import cleaned
 from wdsvid.sources.parsing.text import check_encoding
 from wdsvid.storage.locations import Location, Locations
 from wdsvid.storage.ranges import chunks
+
+_ID = re.compile(r"(?:^|[\W_]|^q|^u)(?i:id|idx|index)$|[a-z]I[dD]$")
 
 
 def add_layer(
@@ -73,6 +77,7 @@ class _Adder:
     def __init__(self, folder: LayerFolder, subset: Subset, on: str, spool: IO[bytes]) -> None:
         self._folder, self._subset, self._on, self._spool = folder, subset, on, spool
         self._matched: list[dict[int, tuple[int, str]]] = []  # Each shard's rows: offset, digest.
+        self._column = lru_cache(maxsize=8)(lambda index, name: index.column(name))
 
     def match(self, given: Iterable[Naming]) -> list[str]:
         """Check every record before anything is written. Return those that name no sample."""
@@ -85,17 +90,17 @@ class _Adder:
         used, example = set[int](), ""
         for index, mask in self._subset.masked_indexes():
             self._matched.append({})
-            names, keys, wholes = index.column(self._on), index.column("key"), _wholes(index)
-            for row in np.flatnonzero(mask).tolist():
-                name, example = self._usual(names[row]), example or names[row]
-                whole, place, count = wholes[row]
-                if found := offsets.get((name, whole)) or offsets.get((name, "")):
-                    used.update(found)
-                    # A table with as many rows for a video as it has gives each its own.
-                    found = (
-                        [found[place]] if self._on == "source" and len(found) == count else found
-                    )
-                    self._matched[-1][row] = found[0], self._digest(index, row, keys[row], found)
+            names, keys = index.column(self._on), index.column("key")
+            for rows in _videos(index) if self._on == "source" else np.arange(index.count)[:, None]:
+                name, example = self._usual(names[rows[0]]), example or names[rows[0]]
+                found = offsets.get((name, keys[rows[0]])) or offsets.get((name, ""), [])
+                for row, its in self._divided(index, rows, found) if mask[rows].any() else ():
+                    if mask[row] and its:
+                        used.update(its)
+                        self._matched[-1][int(row)] = (
+                            its[0],
+                            self._digest(index, row, keys[row], its),
+                        )
         left = sorted({one for its in offsets.values() for one in its} - used)
         unmatched = [redacted(f"{one.place} ({one.name})") for one in map(self._load, left)]
         if not used:
@@ -105,6 +110,20 @@ class _Adder:
                 f"Write names as the dataset has them, such as {example!r}."
             )
         return unmatched
+
+    def _divided(
+        self, index: Index, rows: Any, found: list[int]
+    ) -> Iterable[tuple[int, list[int]]]:
+        """Which of a video's records are for each of its rows: by an id, or else by their order."""
+        metas = [self._load(one).said.details.meta for one in found] if len(rows) > 1 else []
+        for name in filter(_ID.search, metas[0] if metas else ()):
+            if (ids := self._column(index, f"meta.{name}")) and len({ids[n] for n in rows}) > 1:
+                by_id: dict[str, list[int]] = {}
+                for offset, meta in zip(found, metas, strict=True):
+                    by_id.setdefault(str(meta.get(name)), []).append(offset)
+                return [(row, by_id.get(str(ids[row]), [])) for row in rows]
+        is_one_each = len(found) == len(rows)
+        return [(row, [found[n]] if is_one_each else found) for n, row in enumerate(rows)]
 
     def _usual(self, name: str) -> str:
         """File systems and keyboards compose accents differently."""
@@ -145,11 +164,13 @@ class _Adder:
         runs = []
         for number, matched in enumerate(self._matched):
             kept, shard = rows_of(number), self._subset.catalog.shards[number]
-            for row, one in kept.items():
-                if row in matched and matched[row][1] != one.facts.get("digest"):
+            for row in np.flatnonzero(self._subset.mask(number)).tolist() if kept else ():
+                offset, digest = matched.get(row, (None, None))
+                if row in kept and digest != kept[row].facts.get("digest"):
+                    place = "these records" if offset is None else self._load(offset).place
                     raise UsageError(
                         f"{self._folder.location}: a layer already exists there, with other values "
-                        f"than {self._load(matched[row][0]).place}. {REPLACE}"
+                        f"than {place}. {REPLACE}"
                     )
             if rows := [row for row in matched if row not in kept]:
                 runs.append(Run(number, shard, rows, [matched[row][1] for row in rows]))
@@ -171,11 +192,9 @@ class _Adder:
             yield self._made(index, row, self._load(offset), digest)
 
 
-def _wholes(index: Index) -> list[tuple[str, int, int]]:
-    """For each sample: the key of its video and span, its place among their rows, and how many."""
-    places = index.column("row").tolist()
-    keys, counts = index.column("key"), {row - one: one + 1 for row, one in enumerate(places)}
-    return [(keys[row - one], one, counts[row - one]) for row, one in enumerate(places)]
+def _videos(index: Index) -> list[Any]:
+    """For each video or span, the numbers of its rows."""
+    return np.split(np.arange(index.count), np.flatnonzero(index.column("row") == 0)[1:])
 
 
 def _check_is_as_given(index: Index, row: int) -> None:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from wdsvid.packing.layers.writing import LayerJob, report
 from wdsvid.shards.catalog import Catalog
 from wdsvid.shards.format.facts import FIELD_KINDS
 from wdsvid.shards.format.rows import row_key, shared_key
-from wdsvid.shards.layers.index import CoverIndex
+from wdsvid.shards.layers.index import CoverIndex, LayerRow
 from wdsvid.shards.layers.layer import Layer
 from wdsvid.shards.layers.manifest import NAME, Cover
 from wdsvid.shards.layers.overlay import stand_in
@@ -89,15 +90,23 @@ class _Copier:
     ) -> list[RunReceipt]:
         return [write_run(self.folder, scratch, run, self._samples(run, advance)) for run in runs]
 
+    def _rows(self, number: int) -> dict[int, LayerRow]:
+        cover = self.old.layers[self.depth].covers[number]
+        return CoverIndex(*cover, self.old.store).rows() if cover else {}
+
     def _samples(self, run: Run, advance: Callable[[int], None]) -> Iterator[Made]:
+        rows_of = lru_cache(maxsize=64)(self._rows)
         for row in run.rows:
             sample = self.new.read(run.number, row, self.new.open(run.number))
             key, video = sample["__key__"], sample["video"]
             number, old_row = self.places[key]
             stored = self.old.read_layer(self.depth, number, old_row, self.old.open(number))
             changes = stored.as_changes(video.media.video)
-            changes.base = changes.base and stand_in(sample)
+            changes.base, facts = changes.base and stand_in(sample), rows_of(number)[old_row].facts
+            more: dict[str, Any] = {
+                name: facts[name] for name in ("digest", "inputs") if name in facts
+            }
             yield Made(
-                row, key, sample["source"], changes, len(video), (video.width, video.height), {}
+                row, key, sample["source"], changes, len(video), (video.width, video.height), more
             )
             advance(1)

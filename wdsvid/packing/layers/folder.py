@@ -16,6 +16,7 @@ from wdsvid.shards.format.manifest import MANIFEST_NAME
 from wdsvid.shards.layers.manifest import (
     JOURNAL,
     LAYER_MANIFEST,
+    MAKE_AGAIN,
     LayerManifest,
     is_layer_file,
     layer_folder,
@@ -41,7 +42,7 @@ class LayerFolder(Output):
                 f"the dataset lies in {len(folders)} folders. Make the layer {layer} for each of "
                 "them, or give a path in place of its name."
             )
-        return cls(folders.pop())
+        return cls(folders.pop(), catalog.store)
 
     def check_is_no_dataset(self) -> None:
         if self.has(MANIFEST_NAME) or self.has(OUTLINE_NAME):
@@ -115,7 +116,11 @@ def remove_layer(dataset: str, layer: Location) -> None:
     with folder.settling() as locks:
         locks.hold_plan(alone=True)
         try:
-            manifest = folder.manifest()
+            try:
+                manifest = folder.manifest()
+            except Error as error:
+                remedy = "Nothing else says which files are the layer's, so delete them by hand."
+                raise Error(str(error).replace(MAKE_AGAIN, remedy)) from error
             folder.begin(journal := Journal(None), manifest.files if manifest else ())
             folder.remove(LAYER_MANIFEST)
             folder.end(journal, ())

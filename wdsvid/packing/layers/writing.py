@@ -23,7 +23,6 @@ from wdsvid.shards.layers.manifest import LAYER_MANIFEST, Cover, LayerManifest
 from wdsvid.shards.layers.members import CLIP_SHAPES
 from wdsvid.storage.locations import split
 from wdsvid.storage.ranges import MemoryBytes
-from wdsvid.storage.store import Store
 
 _log = logging.getLogger("wdsvid")
 
@@ -38,6 +37,7 @@ class LayerSummary:
     location: str
     samples: int = 0  # That the layer covers, once it is finished.
     written: int = 0  # By this call.
+    continued: int = 0  # That a call which was stopped had written.
     is_finished: bool = True  # Not if other tasks are still at work.
     skipped: list[str] = field(default_factory=list)
     unmatched: list[str] = field(default_factory=list)  # Rows that name no sample.
@@ -58,7 +58,10 @@ class LayerSummary:
             + "; ..." * (len(its) > _MOST_SHOWN)
             for what, (noun, its) in groups.items()
             if its
-        ]
+        ] + [
+            f"It keeps {counted(self.continued, 'sample')} from a call that was stopped. If those "
+            "are outdated, change `version`, or remove the layer."
+        ] * bool(self.continued)
 
 
 def report(summary: LayerSummary, quiet: bool) -> LayerSummary:
@@ -116,6 +119,7 @@ class LayerJob:
         with folder.settling():
             summary = self._finish(kept, runs)
             folder.tidy()
+        summary.continued = total - left
         summary.written = sum(len(receipt.rows) for receipt in made)
         summary.skipped = summary.skipped or [one for receipt in made for one in receipt.skipped]
         return summary
@@ -123,11 +127,16 @@ class LayerJob:
     def _take_up(self, maker: Maker, locks: Locks) -> tuple[LayerManifest, list[Run] | None]:
         """The layer to add to, and the runs; None if there is nothing to do."""
         folder, journal = self.folder, self.folder.journal()
-        if journal and journal.recipe and not self.overwrite:
+        if journal and journal.recipe and not self.overwrite and any(folder.received_tars()):
             self._check_recipe(journal.recipe, "an unfinished layer")
+            if journal.overwrites and folder.has(LAYER_MANIFEST):
+                raise UsageError(
+                    f"{folder.location}: it was being replaced, and that was stopped. To go on, "
+                    "give overwrite=True (or --overwrite) again."
+                )
         if journal and (journal.recipe != self.recipe or self.overwrite > journal.overwrites):
             journal = None
-        overwrites, replaced = self.overwrite or bool(journal and journal.overwrites), None
+        overwrites, replaced = self.overwrite, None
         kept, covers = (
             LayerManifest(self.recipe),
             list[Cover | None]([None] * len(self.catalog.shards)),
@@ -137,7 +146,10 @@ class LayerJob:
                 replaced = folder.manifest()
         elif manifest := folder.manifest():
             self._check_recipe(manifest.recipe, "a layer")
-            kept, covers = manifest, manifest.covers_of(self.catalog.shards, folder.location)
+            kept, covers = (
+                manifest,
+                manifest.covers_of(self.catalog.shards, folder.location, self.catalog.store),
+            )
         runs = maker.runs(covers, lambda number: self._rows_of(covers[number]))
         if not (runs or kept.covers):
             raise Error(f"{folder.location}: there is no sample to make a layer for.")
@@ -158,7 +170,7 @@ class LayerJob:
                 )
 
     def _rows_of(self, cover: Cover | None) -> dict[int, LayerRow]:
-        return CoverIndex(self.folder.location, cover, Store()).rows() if cover else {}
+        return CoverIndex(self.folder.location, cover, self.folder.store).rows() if cover else {}
 
     def _receipts(self, runs: Sequence[Run]) -> list[RunReceipt | None]:
         def load(run: Run) -> RunReceipt | None:
@@ -174,8 +186,8 @@ class LayerJob:
             return LayerSummary(folder.location, sum(one.nsamples for one in manifest.covers))
         if journal is None or journal.recipe != self.recipe:
             raise Error(f"{folder.location}: another process has taken it over. Try again.")
-        # A task that came after the end, with nothing to do, would begin to overwrite it again.
-        marks = [f"{RECEIPT_PREFIX}task-{n}-of-{tasks}" for n in range(tasks * journal.overwrites)]
+        # Every task must report: one that came after the end would begin all over again.
+        marks = [task_mark(n, tasks) for n in range(tasks)] if tasks > 1 else []
         if marks:
             folder.put(f"{STATE_FOLDER}/{marks[task]}", b"done")
         if not {*marks, *(run.receipt_name for run in runs)} <= set(folder.state_files()):
@@ -232,6 +244,10 @@ class LayerJob:
         return cover, index
 
 
+def task_mark(task: int, tasks: int) -> str:
+    return f"{RECEIPT_PREFIX}task-{task}-of-{tasks}"
+
+
 def input_crcs(catalog: Catalog, number: int) -> list[int | None]:
     covers = (layer.covers[number] for layer in catalog.layers)
     return [one[1].index_crc if one else None for one in covers]
@@ -239,10 +255,10 @@ def input_crcs(catalog: Catalog, number: int) -> list[int | None]:
 
 def _manifest(kept: LayerManifest, covers: list[Cover], shapes: set[str]) -> LayerManifest:
     pairs = [(name, one) for text in shapes for name, one in json.loads(text).items() if one]
-    buckets = {*map(tuple, kept.buckets), *(tuple(shape) for _, shape in pairs)}
+    buckets = {tuple(bucket[:3]) for bucket in kept.recipe.get("buckets", ())}
     return LayerManifest(
         kept.recipe,
         sorted(covers, key=lambda one: (one.base_url, one.base_sha256)),
         sorted({*kept.clip_fields, *(name for name, _ in pairs)}),
-        [*map(list, sorted(buckets))] if kept.recipe.get("buckets") else [],
+        [*map(list, sorted(buckets))],
     )

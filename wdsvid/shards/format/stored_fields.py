@@ -88,6 +88,7 @@ class RecordedClip:
     transform: list[list[list[float]]]  # The first two rows, for all frames or for each.
     size: list[int]  # Width and height.
     shape: list[int]  # The height, width and frames of its bucket, or else its own.
+    rate: float | None  # Frames a second, if the frames were chosen by that.
 
     @property
     def matrices(self) -> NDArray[np.float64]:

@@ -41,7 +41,7 @@ class Layer:
         manifests = {folder: read_layer_manifest(folder, store) for folder in numbers}
         covers: list[tuple[str, Cover] | None] = [None] * len(shards)
         for folder, its in numbers.items():
-            found = manifests[folder].covers_of([shards[n] for n in its], folder)
+            found = manifests[folder].covers_of([shards[n] for n in its], folder, store)
             for number, cover in zip(its, found, strict=True):
                 covers[number] = (folder, cover) if cover else None
         return cls(str(layer) if is_name(layer) else layer_folder(layer, ""), manifests, covers)

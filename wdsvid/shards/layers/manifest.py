@@ -3,15 +3,17 @@
 import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 from wdsvid.errors import Error, UsageError, about
 from wdsvid.shards.format.blocks import within
-from wdsvid.shards.format.manifest import Shard
+from wdsvid.shards.format.manifest import Shard, read_manifest
 from wdsvid.shards.format.requirements import ALWAYS_REQUIRED, check_requirements
 from wdsvid.storage.locations import Location, absolute, split
+from wdsvid.storage.store import Store
 
 LAYERS_FOLDER = "layers"
 LAYER_MANIFEST = "wdsvid-layer.json"
@@ -81,19 +83,27 @@ class LayerManifest:
             except (LookupError, TypeError, ValueError, RecursionError) as error:
                 raise Error(f"it is damaged ({error}). {MAKE_AGAIN}") from error
 
-    def covers_of(self, shards: Sequence[Shard], folder: str) -> list[Cover | None]:
+    def covers_of(self, shards: Sequence[Shard], folder: str, store: Store) -> list[Cover | None]:
         """For each of `shards`. A layer of other data is refused."""
         by_digest = {cover.base_sha256: cover for cover in self.covers}
         found = [by_digest.get(shard.sha256) for shard in shards]
         digests = {shard.sha256 for shard in shards}
         bare = {split(one.location)[1] for one in shards if one.sha256 not in by_digest}
         strays = (cover for cover in self.covers if cover.base_sha256 not in digests)
-        if not any(found) or any(cover.base_url in bare for cover in strays):
+        is_related = any(found) or not by_digest.keys().isdisjoint(_siblings(shards, store))
+        if not is_related or any(cover.base_url in bare for cover in strays):
             raise Error(
                 f"{folder}: the layer was made for other data, or for this dataset before it was "
                 "packed again. Name the right layer, or make it again with `overwrite`."
             )
         return found
+
+
+def _siblings(shards: Sequence[Shard], store: Store) -> Iterator[str]:
+    """The digests of all the shards of the datasets that these belong to."""
+    for folder in {split(shard.location)[0] for shard in shards}:
+        with suppress(Error):
+            yield from (one.sha256 for one in read_manifest(folder, store))
 
 
 def _cover(entry: dict[str, Any]) -> Cover:

@@ -26,6 +26,7 @@ from wdsvid.shards.layers.manifest import MAKE_AGAIN
 from wdsvid.storage.ranges import Bytes, MemoryBytes, all_of, distrust
 
 CLIP_SHAPES = "clip_shapes"  # A column: JSON, from a field's name to its height, width and frames.
+INHERITED = "inherited "  # It begins the names of such columns.
 _ARRAY = ".safetensors"
 
 
@@ -39,6 +40,8 @@ class Changes:
     parts: Sequence[CheckedPart] | None = None
     clip: RecordedClip | None = None  # That the arrays were computed from.
     base: dict[str, Any] | None = None  # Enough of the base's sample to do without its tar.
+    # How the layers that it was computed from had changed that. Any layer that is open shadows it.
+    inherited: dict[str, Any] = field(default_factory=dict)
     copied: dict[str, Bytes] = field(default_factory=dict)  # Members, for `arrays` and `parts`.
 
 
@@ -57,6 +60,7 @@ def write_changes(key: str, source: str, changes: Changes) -> dict[str, Bytes]:
         "fields": [one.removesuffix(_ARRAY) for one in members if one.endswith(_ARRAY)],
         "clip": changes.clip and asdict(changes.clip),
         "base": changes.base,
+        "inherited": changes.inherited,
         "checksums": {one: BlockReader(members[one], one).crc for one in sorted(described)},
     }
     return {"json": MemoryBytes(json.dumps(content).encode()), **members}
@@ -79,7 +83,12 @@ class LayerSample:
             self.field_names: list[str] = list(content["fields"])
             self.clip = RecordedClip(**content["clip"]) if content["clip"] else None
             self.base: dict[str, Any] | None = content["base"]
+            self.inherited: dict[str, Any] = dict(content["inherited"])
             self._checksums: dict[str, int] = dict(content["checksums"])
+
+    @property
+    def values(self) -> dict[str, Any]:
+        return {**self.said, "meta": self.meta}
 
     @property
     def has_tracks(self) -> bool:
@@ -111,15 +120,14 @@ class LayerSample:
                 self.field_members(timeline).check()
             for suffix in ("tracks.mp", "masks.mp") if self.has_tracks else ():
                 BlockReader(members[suffix], "tracks member").check()
-        return Changes(self.said, self.meta, clip=self.clip, base=self.base, copied=members)
+        return Changes(
+            self.said, self.meta, {}, None, self.clip, self.base, self.inherited, members
+        )
 
     def facts(self, frame_count: int, size: tuple[int, int]) -> dict[str, Any]:
         """Its part of the index's columns."""
-        facts = {f"meta.{name}": value for name, value in indexed_meta(self.meta).items()}
-        if "caption" in self.said:
-            facts["has_caption"] = bool(self.said["caption"])
-        if "label" in self.said:
-            facts["label"] = json.dumps(self.said["label"])
+        facts = {INHERITED + name: one for name, one in _facts_of(self.inherited).items()}
+        facts |= _facts_of(self.values)
         if self.field_names:
             shape = self.clip and self.clip.shape
             facts[FIELD_KINDS] = json.dumps(dict.fromkeys(self.field_names, "array"))
@@ -131,3 +139,17 @@ class LayerSample:
             for data in self._members.values():
                 distrust(data, 0, data.size)
             raise Error(f"it is damaged, or is not what the layer's index describes. {MAKE_AGAIN}")
+
+
+def _facts_of(values: dict[str, Any]) -> dict[str, Any]:
+    facts = {f"meta.{name}": one for name, one in indexed_meta(values.get("meta", {})).items()}
+    if "caption" in values:
+        facts["has_caption"] = bool(values["caption"])
+    return facts | ({"label": json.dumps(values["label"])} if "label" in values else {})
+
+
+def values_of(layers: Sequence[LayerSample]) -> dict[str, Any]:
+    """The `caption`, `label` and `meta` that a stack of layers gives a sample, if any."""
+    stack = [*(layer.inherited for layer in layers), *(layer.values for layer in layers)]
+    values = {name: value for one in stack for name, value in one.items()}
+    return values | {"meta": {k: v for one in stack for k, v in one.get("meta", {}).items()}}

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from fractions import Fraction
 from functools import cache, lru_cache
+from itertools import chain
 from typing import Any, cast
 
 import numpy as np
@@ -16,7 +17,7 @@ from wdsvid.shards.format.index import Index, too_large
 from wdsvid.shards.format.sample import Sample
 from wdsvid.shards.format.stored_fields import StoredField
 from wdsvid.shards.layers.index import CoverIndex, in_layer
-from wdsvid.shards.layers.members import CLIP_SHAPES, LayerSample
+from wdsvid.shards.layers.members import CLIP_SHAPES, INHERITED, LayerSample, values_of
 from wdsvid.view.geometry import Geometry
 from wdsvid.view.video import Video
 from wdsvid.view.view import View
@@ -28,10 +29,9 @@ class LayeredIndex(Index):
         self.base, self._layers = base, layers
 
     def column(self, name: str) -> Any:
-        changed = {row: value for layer in self._layers for row, value in layer.pairs(name)}
         if name in (FIELD_KINDS, CLIP_SHAPES):
             return self._merged(name)
-        if not changed:
+        if not (changed := self._changed(name)):
             return self.base.column(name)
         if None in changed.values():
             with about(self.shard):
@@ -44,11 +44,15 @@ class LayeredIndex(Index):
 
     def meta_rows(self) -> list[dict[str, Any]]:
         rows = self.base.meta_rows()
-        for layer in self._layers:
-            for name in (one for one in layer.names if one.startswith("meta.")):
-                for row, value in layer.pairs(name):
-                    rows[row][name.removeprefix("meta.")] = value
+        names = {one.removeprefix(INHERITED) for layer in self._layers for one in layer.names}
+        for name in (one for one in sorted(names) if one.startswith("meta.")):
+            for row, value in self._changed(name).items():
+                rows[row][name.removeprefix("meta.")] = value
         return rows
+
+    def _changed(self, name: str) -> dict[int, Any]:
+        stack = (layer.pairs(one) for one in (INHERITED + name, name) for layer in self._layers)
+        return dict(chain.from_iterable(stack))
 
     def _merged(self, name: str) -> list[str]:
         texts = list(self.base.column(name)) if name == FIELD_KINDS else ["{}"] * self.count
@@ -81,8 +85,8 @@ def overlaid(
     copy = next((layer.base for layer in layers if layer.base), None)
     sample = _from_stand_in(key, name, copy, cache(read_base)) if copy else dict(read_base())
     video: Video = sample["video"]
-    for layer in layers:
-        sample |= {**layer.said, "meta": sample["meta"] | layer.meta}
+    values = values_of(layers)
+    sample |= {**values, "meta": sample["meta"] | values["meta"]}
     if tracked := [layer for layer in layers if layer.has_tracks]:
         size = video.width, video.height
         sample["tracks"] = _LaterTracks(lambda: tracked[-1].tracks(len(video), size))
