@@ -4,11 +4,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from math import nan
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wdsvid.annotations.by_frame import frames_of
+from wdsvid.annotations.coco_masks import CocoMasks
 from wdsvid.annotations.keypoints import FlipPairs, KeypointRow, box_around, points_in
 from wdsvid.annotations.mask_files import MaskFiles
 from wdsvid.annotations.masks import Mask
@@ -17,6 +19,14 @@ from wdsvid.errors import Error
 Detection = tuple[int, tuple[float, float, float, float], float]
 
 WHOLE_OBJECT = "object"  # The one part of an object, in formats that know no parts.
+FRAME_KEYS = "detections", "valid_frames", "control_frame", "masks", "keypoints", "annotated_frames"
+
+
+class MadeFor(NamedTuple):
+    """What an annotation says of its video."""
+
+    frames: int | None = None
+    size: tuple[int, int] | None = None
 
 
 @dataclass(frozen=True)
@@ -51,14 +61,16 @@ class Draft:
     detections: list[Detection]  # In the order of their frames, as the masks are.
     valid_frames: Sequence[int] | None = None
     control_frame: int | None = None
-    masks: MaskFiles | ReadyMasks | None = None
+    masks: MaskFiles | ReadyMasks | CocoMasks | None = None
     array_lengths: tuple[int, ...] = ()  # Of those that should have a row for every frame.
-    origins: dict[str, object] = field(default_factory=dict)  # The file behind each field.
+    origins: dict[str, object] = field(default_factory=dict)  # The file behind each of FRAME_KEYS.
     category: str | None = None
     keypoints: list[KeypointRow] = field(default_factory=list)
     flip_pairs: FlipPairs = ()
     annotated_frames: Sequence[int] | None = None  # None is all of them.
     derives_boxes: bool = False  # From its masks, else its keypoints.
+    ignored_frames: Sequence[int] = ()  # They are not annotated, though the others are.
+    made_for: MadeFor | None = None
 
     def stamps(self, *, by_content: bool = False) -> Iterator[object]:
         """Values of which one changes if anything that it is made from does.
@@ -71,6 +83,8 @@ class Draft:
         # Appending compares digests with those of earlier versions, which had none of these.
         if self.category or self.flip_pairs or self.annotated_frames is not None:
             yield self.category, self.flip_pairs, self.annotated_frames
+        if self.ignored_frames or self.made_for:
+            yield self.ignored_frames, self.made_for
         if self.derives_boxes and not by_content:
             yield "derives boxes"
         if self.masks:
@@ -111,6 +125,8 @@ def check(draft: Draft, frame_count: int, size: tuple[int, int]) -> CheckedPart:
             among[frame] = True
         return among
 
+    if draft.made_for:
+        _check_fit(draft.made_for, frame_count, size, draft.origins["detections"])
     for length in draft.array_lengths:
         if length != frame_count:
             raise Error(
@@ -152,6 +168,10 @@ def check(draft: Draft, frame_count: int, size: tuple[int, int]) -> CheckedPart:
                 "which is not among its annotated_frames. List that frame, or remove the mark."
             )
         annotated = np.flatnonzero(looked_at)
+    elif draft.ignored_frames:
+        annotated = np.flatnonzero(
+            ~check_frames("detections", "a region in frame", draft.ignored_frames)
+        )
     return CheckedPart(
         person=draft.person,
         part=draft.part,
@@ -165,6 +185,19 @@ def check(draft: Draft, frame_count: int, size: tuple[int, int]) -> CheckedPart:
         flip_pairs=draft.flip_pairs,
         annotated_frames=annotated,
     )
+
+
+def _check_fit(fit: MadeFor, frame_count: int, size: tuple[int, int], origin: object) -> None:
+    remedy = "Give it the video that was annotated."
+    if fit.frames not in (None, frame_count):
+        raise Error(
+            f"{origin}: it is for {fit.frames} frames, but the video has {frame_count}. {remedy}"
+        )
+    if fit.size and fit.size != size:
+        raise Error(
+            f"{origin}: it is for {fit.size[0]}x{fit.size[1]} pixels, but the upright video is "
+            f"{size[0]}x{size[1]}. {remedy}"
+        )
 
 
 def _boxes_of(masks: list[tuple[int, Mask]], keypoints: list[KeypointRow]) -> list[Detection]:

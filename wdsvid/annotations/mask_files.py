@@ -20,7 +20,7 @@ from wdsvid.media.ingest.png import GreyPngReader
 from wdsvid.storage.paths import path_of, read_file, stamp_or_blank
 
 _LARGEST_FILE = 1 << 30
-_COLOUR = 1 << 24  # Marks a value as a colour, and not a level or a palette index.
+COLOUR = 1 << 24  # Marks a value as a colour, and not a level or a palette index.
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class MaskFiles:
     def contents(self) -> Iterator[object]:
         yield from frames_of(self.rows)
         if "all" not in self._crcs:
-            files = (_read_file(path) for _, path in self._paths())
+            files = (read_mask_file(path) for _, path in self._paths())
             self._crcs["all"] = reduce(lambda crc, data: zlib.crc32(data, crc), files, 0)
         yield self._crcs["all"]
 
@@ -61,8 +61,8 @@ class MaskFiles:
         reader, wanted = GreyPngReader(), self.object_id if self.exact else None
         for frame, path in self._paths():
             with about(f"mask {path}"):
-                crc = zlib.crc32(data := _read_file(path), crc)
-                values, is_grey = _read_values(data, size, wanted, reader)
+                crc = zlib.crc32(data := read_mask_file(path), crc)
+                values, is_grey = read_values(data, size, wanted, reader)
                 if (found := bounds(values)) is None:
                     continue
                 chosen = self._choose(
@@ -87,7 +87,7 @@ class MaskFiles:
         top = int(values.max())
         is_single = np.count_nonzero(values == top) == np.count_nonzero(filled)
         ids = [top] if is_single else np.unique(values[filled]).tolist()
-        if is_grey and len(ids) > 2 and _is_shaded(values, filled & (values != top)):
+        if is_grey and len(ids) > 2 and is_shaded(values, filled & (values != top)):
             return filled
         if self.object_id in ids:
             return np.asarray(values == self.object_id)
@@ -105,7 +105,7 @@ class MaskFiles:
         raise Error(f"it holds objects {listed}, but not {self.object_id}. Correct the object ids.")
 
 
-def _is_shaded(values: NDArray[Any], among: NDArray[np.bool_]) -> bool:
+def is_shaded(values: NDArray[Any], among: NDArray[np.bool_]) -> bool:
     """Objects are flat areas of one value. Soft edges are slopes."""
     corner = values[:-1, :-1]
     is_flat = (corner == values[1:, :-1]) & (corner == values[:-1, 1:])
@@ -113,23 +113,23 @@ def _is_shaded(values: NDArray[Any], among: NDArray[np.bool_]) -> bool:
 
 
 def _shown(value: int) -> str:
-    return str(list((value - _COLOUR).to_bytes(3, "big")) if value >> 24 == 1 else value)
+    return str(list((value - COLOUR).to_bytes(3, "big")) if value >> 24 == 1 else value)
 
 
-def _read_file(path: Path) -> bytes:
+def read_mask_file(path: Path) -> bytes:
     try:
         return read_file(path, _LARGEST_FILE)
     except MissingFileError:
         raise Error("the file is missing. Restore it, or stop listing its frame.") from None
 
 
-def _read_values(
-    data: bytes, size: tuple[int, int], wanted: int | None, reader: GreyPngReader
+def read_values(
+    data: bytes, size: tuple[int, int] | None, wanted: int | None, reader: GreyPngReader
 ) -> tuple[NDArray[Any], bool]:
     """Return a number for each pixel, 0 being background, and whether they are grey levels."""
     try:
         with Image.open(BytesIO(data), formats=("PNG",)) as image:
-            if image.size != size:
+            if size and image.size != size:
                 raise Error(
                     f"it is {image.width}x{image.height} but the upright video is "
                     f"{size[0]}x{size[1]}. Make the masks from this video, at its size."
@@ -167,7 +167,7 @@ def _values(image: Image.Image, wanted: int | None) -> tuple[NDArray[Any], bool]
 def _indices_are_ids(image: Image.Image, wanted: int | None) -> bool:
     """They are, unless a colour is wanted or an optimiser moved the background from index 0."""
     if wanted is not None:
-        return wanted < _COLOUR
+        return wanted < COLOUR
     swatch = image.crop((0, 0, 256, 1))
     swatch.frombytes(bytes(range(256)))
     colours = np.asarray(swatch.convert("RGBA"))[0]
@@ -178,5 +178,5 @@ def _indices_are_ids(image: Image.Image, wanted: int | None) -> bool:
 
 def colour_value(red: Any, green: Any, blue: Any) -> NDArray[Any]:
     """A number for each colour. A grey's is its level, as if the image had been saved as grey."""
-    packed = _COLOUR | red << 16 | green << 8 | blue
+    packed = COLOUR | red << 16 | green << 8 | blue
     return np.asarray(np.where((red == green) & (red == blue), red, packed))

@@ -43,8 +43,8 @@ def _each_name_once(
 )
 @click.option(
     "--layout",
-    help="folder, classes, consisid, manifest, list, lmdb, panda or webdataset.  "
-    "[default: recognised]",
+    help="folder, classes, consisid, manifest, list, lmdb, panda, webdataset, mot, coco, davis "
+    "or sav.  [default: recognised]",
 )
 @click.option("--root", metavar="FOLDER", help="Where the paths of a list or manifest start.")
 @click.option(

@@ -22,6 +22,7 @@ from wdsvid.packing.settings import Settings
 from wdsvid.shards.format.sample import OPEN_END, Span
 from wdsvid.shards.format.tables import MOST_CLOCK_FRAMES
 from wdsvid.sources.layouts.packed import read_packed
+from wdsvid.sources.listed_frames import ListedFrames
 from wdsvid.sources.names import without_suffix
 from wdsvid.sources.origins import Images, MediaBytes, MediaFile, PackedSample
 from wdsvid.sources.record import Record
@@ -58,6 +59,7 @@ class Assembled:
 class _Parts:
     """What is to be stored. `start` is the second of the source at which it begins."""
 
+    fps: Fraction  # Of images.
     rgb: Excerpt | None = None
     flow: list[Excerpt] = field(default_factory=list)
     sound: AudioStream | None = None
@@ -108,14 +110,16 @@ class Assembler:
         media = replace(media, listed_frames=listed, transcode=settings or None)
         media = replace(media, is_image=parts.is_image)
         end = parts.start + media.video.duration
-        count, step = parts.source_frames, 1 / self.settings.source_fps
+        count, step = parts.source_frames, 1 / parts.fps
         timeline = parts.timeline or (clock(count, step) if count else media.video)
         return Assembled(
             media, parts.remarks, count, size, parts.frames, kept, end, timeline, wanted
         )
 
     def _gather(self, record: Record) -> _Parts:
-        origin, parts = record.origin, _Parts()
+        origin, parts = record.origin, _Parts(self.settings.source_fps)
+        if isinstance(origin, ListedFrames):
+            parts.fps = origin.fps or parts.fps / origin.step
         if isinstance(origin, PackedSample) and record.span and (record.flow or record.sound):
             raise Error("it was cut from a longer video. Join flow and sound when packing that.")
         if isinstance(origin, MediaFile | MediaBytes | PackedSample):
@@ -187,7 +191,7 @@ class Assembler:
             if name in sequences:
                 done = ingest_images(
                     sequences[name],
-                    settings.source_fps,
+                    parts.fps,
                     str(origin),
                     self.scratch,
                     settings.fault_tol,

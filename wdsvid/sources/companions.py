@@ -11,6 +11,7 @@ from unicodedata import normalize
 
 from wdsvid.errors import Error, about
 from wdsvid.sources.frame_folders import FrameFolder
+from wdsvid.sources.listed_frames import ListedFrames
 from wdsvid.sources.names import (
     SOUND_SUFFIXES,
     VIDEO_SUFFIXES,
@@ -32,6 +33,7 @@ from wdsvid.storage.paths import path_of
 
 _ENDINGS = (".txt",), (".json",), SOUND_SUFFIXES
 _SUFFIXES = (".txt", ".json", ROWS_SUFFIX, *SOUND_SUFFIXES)
+_FOLDERS = FrameFolder, ListedFrames
 
 
 class Companions(NamedTuple):
@@ -82,10 +84,10 @@ class Attacher:
 
     def _rows_of(self, record: Record) -> Iterable[Record]:
         origin = record.origin
-        if type(origin) is FrameFolder or (type(origin) is MediaFile and not origin.place):
+        if isinstance(origin, _FOLDERS) or (type(origin) is MediaFile and not origin.place):
             folder, _, name = origin.location.rpartition("/")
             beside = self._names_in(folder)
-            for stem in _stems_of(name, type(origin) is FrameFolder):
+            for stem in _stems_of(name, type(origin) in _FOLDERS):
                 file = f"{folder}/{beside.get(stem + ROWS_SUFFIX)}"
                 if stem + ROWS_SUFFIX in beside and file not in self._inventory.reserved:
                     self._inventory.claimed.add(file)
@@ -94,11 +96,11 @@ class Attacher:
 
     def _attached(self, record: Record) -> Record:
         origin = record.origin
-        if not (type(origin) is FrameFolder or (type(origin) is MediaFile and not origin.place)):
+        if not (isinstance(origin, _FOLDERS) or (type(origin) is MediaFile and not origin.place)):
             return record
         folder, _, name = origin.location.rpartition("/")
         beside = self._names_in(folder)
-        is_folder = type(origin) is FrameFolder
+        is_folder = type(origin) in _FOLDERS
         if not (beside or self._inventory.captions or is_folder):
             return record
         paths = (one and f"{folder}/{one}" for one in companions_of(name, beside, is_folder))

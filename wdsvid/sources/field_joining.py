@@ -11,6 +11,7 @@ from wdsvid.errors import Error, MissingFileError, UnreadableError, counted
 from wdsvid.sources.field_options import FieldOption
 from wdsvid.sources.frame_folders import FrameFolder
 from wdsvid.sources.inventory import Inventory
+from wdsvid.sources.listed_frames import ListedFrames
 from wdsvid.sources.names import FIELD_SUFFIXES, stem_of
 from wdsvid.sources.origins import MediaFile
 from wdsvid.sources.parsing.fields import merged
@@ -84,7 +85,9 @@ class _Search:
         """Several, if its name fits several."""
         origin = record.origins[0]
         is_file = isinstance(origin, MediaFile) and not origin.place
-        own = str(getattr(origin, "location", "")) * (is_file or isinstance(origin, FrameFolder))
+        own = str(getattr(origin, "location", "")) * (
+            is_file or isinstance(origin, FrameFolder | ListedFrames)
+        )
         if self._option.is_ending:
             names = dict.fromkeys([stem_of(own), own] if own else [])
             return self._first([name + self._option.where for name in names], own)

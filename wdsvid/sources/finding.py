@@ -20,13 +20,17 @@ from wdsvid.sources.frame_folders import check_template
 from wdsvid.sources.inventory import Inventory
 from wdsvid.sources.joining import Role, join
 from wdsvid.sources.layouts import (
+    coco,
     consisid,
     datasets,
+    davis,
     folder,
     lists,
     manifest,
+    mot,
     panda,
     python_records,
+    sav,
     tars,
 )
 from wdsvid.sources.names import is_image_name, is_video_name, joined, name_below
@@ -41,6 +45,10 @@ from wdsvid.storage.paths import forget_listings, path_of, reading, stamp_of
 # The most specific first.
 LAYOUTS = {
     "consisid": consisid,
+    "coco": coco,
+    "mot": mot,
+    "sav": sav,
+    "davis": davis,
     "manifest": manifest,
     "list": lists,
     "lmdb": lists,

@@ -34,3 +34,17 @@ def json_if_it_has(keys: Sequence[str], location: str, reader: TextReader) -> di
             if any(word in text for word in words):
                 return as_object(reader.json(path_of(location)), "its content")
     return {}
+
+
+def has_words(location: str, wanted: Sequence[str | tuple[str, ...]]) -> bool:
+    """Whether it is a JSON object that, without its spaces, has each word, or one of each tuple."""
+    left, text = [(one,) if isinstance(one, str) else one for one in wanted], b""
+    with suppress(Error), reading(location):
+        for number, chunk in enumerate(chunks(input_bytes(location))):
+            text = text[-64:] + chunk.translate(None, b"\0 \t\r\n\xef\xbb\xbf\xfe\xff")
+            if not number and not text.startswith(b"{"):
+                break
+            left = [words for words in left if not any(one.encode() in text for one in words)]
+            if not left:
+                return True
+    return False

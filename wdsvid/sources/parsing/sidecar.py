@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from wdsvid.annotations.by_frame import by_frame
-from wdsvid.annotations.drafts import Detection, Draft
+from wdsvid.annotations.drafts import FRAME_KEYS, Detection, Draft
 from wdsvid.annotations.mask_files import MaskFiles, colour_value
 from wdsvid.errors import Error, about
 from wdsvid.sources.parsing.fields import fields_of
@@ -96,7 +96,7 @@ def _draft(entry: Any, what: str, folder: Path, origin: object) -> Draft:
     fields = _fields(entry, what, _TRACK_KEYS)
     person = None if fields["id"] is None else as_integer(fields["id"], f"{what}.id")
     draft = Draft(person, as_text(fields["part"], f"{what}.part"), [])
-    draft.origins = dict.fromkeys(("detections", *_TRACK_KEYS), origin)
+    draft.origins = dict.fromkeys(FRAME_KEYS, origin)
     draft.category = as_category(fields["category"], f"{what}.category")
     draft.derives_boxes = fields["boxes"] is None
     if fields["keypoints"] is not None:
