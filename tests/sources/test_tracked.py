@@ -160,6 +160,7 @@ def test_mot_with_a_video_its_own_classes_or_no_truth():
         (mot("in/b", gt="0,1,1,1,2,2"), "line 1: the frame is 0, which is not counted from 1"),
         (mot("in/b", gt=GT + "4,1,1,1,-2,2,1,1,1"), "line 6: the box is"),
         (mot("in/b", gt=GT + "4,1,1,1,2,2,1,2,1"), "id 1 is 2 here, and was 1"),
+        (mot("in/b", gt=GT + "4,1,1,000,1,2,2,1,1,1"), "line 6 has 10 columns"),
         (mot("in/b", gt="nothing here"), "no line has a frame"),
         (mot("in/b", ini=INI.replace("=4\n", "=5\n")), "for 5 frames, but the video has 4"),
         (mot("in/b", ini=INI.replace("80", "160")), "for 160x48 pixels"),
@@ -214,6 +215,7 @@ def test_coco_video(source):
     assert (pack.each("source"), pack.frames) == (["a", "b"], [[0, 1, 2, 3]] * 2)
     assert (categories(pack.samples[0]), pack.samples[0]["video"].fps) == ({7: "ape"}, 5)
     ape = objects(pack.samples[0])[7]
+    assert objects(pack.samples[1])[7].boxes([1, 2]).tolist() == [[9, 8, 22, 17], [1, 2, 4, 6]]
     drawn = coco.decode(coco.frPyObjects(POLYGON, 48, 80)).any(axis=2)
     assert np.array_equal(ape.masks(), [drawn, 0 * drawn, 0 * drawn, square(3)])
     assert (ape.annotated_frames.tolist(), ape.flip_pairs) == ([0, 2, 3], ((1, 2),))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from wdsvid.annotations.by_frame import frames_of
+from wdsvid.annotations.by_frame import by_frame, frames_of
 from wdsvid.annotations.coco_masks import CocoMasks
 from wdsvid.annotations.keypoints import FlipPairs, KeypointRow, box_around, points_in
 from wdsvid.annotations.mask_files import MaskFiles
@@ -68,7 +68,7 @@ class Draft:
     keypoints: list[KeypointRow] = field(default_factory=list)
     flip_pairs: FlipPairs = ()
     annotated_frames: Sequence[int] | None = None  # None is all of them.
-    derives_boxes: bool = False  # From its masks, else its keypoints.
+    derives_boxes: bool = False  # Where it has none: from its masks, else its keypoints.
     ignored_frames: Sequence[int] = ()  # They are not annotated, though the others are.
     made_for: MadeFor | None = None
 
@@ -172,10 +172,14 @@ def check(draft: Draft, frame_count: int, size: tuple[int, int]) -> CheckedPart:
         annotated = np.flatnonzero(
             ~check_frames("detections", "a region in frame", draft.ignored_frames)
         )
+    detections = draft.detections
+    if draft.derives_boxes:
+        derived = (row for row in _boxes_of(masks, draft.keypoints) if not boxed[row[0]])
+        detections = by_frame([*detections, *derived])
     return CheckedPart(
         person=draft.person,
         part=draft.part,
-        detections=_boxes_of(masks, draft.keypoints) if draft.derives_boxes else draft.detections,
+        detections=detections,
         valid_frames=valid,
         control_frame=draft.control_frame,
         object_id=draft.masks.object_id if draft.masks else None,

@@ -86,7 +86,7 @@ def _draft(
         for n, mark in marks
         if mark.get("bbox")
     ]
-    draft.derives_boxes = not draft.detections
+    draft.derives_boxes = True
     if masks := [(n, mark["segmentation"]) for n, mark in marks if mark.get("segmentation")]:
         draft.masks = CocoMasks(masks, f"{file}, object {number}")
     if points := {n: _points(mark["keypoints"]) for n, mark in marks if mark.get("keypoints")}:

@@ -140,17 +140,19 @@ def _details(file: Path, fit: MadeFor, classes: tuple[str, ...], reader: TextRea
 
 
 def _rows(file: Path, reader: TextReader) -> Iterator[tuple[str, list[str]]]:
-    has_begun = False
+    columns = 0
     for number, line in enumerate(reader.lines(file), 1):
         line = line.replace('"', "").strip().rstrip(",; \t")
         # Between semicolons or tabs, a comma is a spreadsheet's decimal point.
         is_spread = line.count(";") + line.count("\t") >= 5
         cells = re.split(r"\s*[,;]\s*|\s+", line.replace(",", ".") if is_spread else line)
-        is_title = not has_begun and not (
-            len(cells) > 1 and re.search(r"\d", cells[1]) and re.search(r"\d", cells[0])
-        )
+        is_title = not columns and sum(one.lstrip("+-")[:1].isdigit() for one in cells) < 4
         if line and line[0] != "#" and not is_title:
-            has_begun = True
+            if len(cells) != (columns := columns or len(cells)):
+                raise Error(
+                    f"{file}: line {number} has {len(cells)} columns, and those before it have "
+                    f"{columns}. Give all the same."
+                )
             yield f"line {number}", cells
-    if not has_begun and any(map(str.strip, reader.lines(file))):
+    if not columns and any(map(str.strip, reader.lines(file))):
         raise Error(f"{file}: no line has a frame, an id and a box. Correct it, or empty it.")
