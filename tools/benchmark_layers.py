@@ -22,9 +22,10 @@ LATENTS, BATCH, WORKERS, DELAY = 256, 4, 2, 0.05
 SHAPES = {"1 MB": (16, 8, 64, 64), "5 MB": (16, 25, 60, 104)}
 
 
-def copies(video: Path, count: int, out: Path, **options: object) -> Path:
+def copies(video: Path, count: int, out: Path, rows: int = 1, **options: object) -> Path:
     if not (out / "wdsvid.json").exists():
-        records = ({"video": video, "source": f"{n:06d}.mp4", "caption": "a"} for n in range(count))
+        names = (f"{n // rows:06d}.mp4" for n in range(count))
+        records = ({"video": video, "source": one, "label": n} for n, one in enumerate(names))
         wdsvid.pack(records, out, strict=True, quiet=True, **options)
     return out
 
@@ -105,15 +106,18 @@ def scores(tiny: Path, work: Path, rounds: int, report: Report) -> None:
     adding, opening = {}, {}
     for count in (10_000, 100_000):
         shards, table = work / f"{count} samples", work / f"{count}.csv"
-        copies(tiny, count, shards, shard_size="8MB")
+        copies(tiny, count, shards, 50, shard_size="8MB")  # As rows, which are quick to pack.
         with table.open("w", newline="") as file:
-            rows = ((f"{n:06d}.mp4", n * 7919 % 1000 / 100) for n in range(count))
-            csv.writer(file).writerows([("source", "score"), *rows])
+            keys = wdsvid.Dataset(shards).keys()
+            rows = ((key, n * 7919 % 1000 / 100) for n, key in enumerate(keys))
+            csv.writer(file).writerows([("key", "score"), *rows])
 
         def add(_: int, shards: Path = shards, table: Path = table, count: int = count) -> float:
             shutil.rmtree(shards / "layers", ignore_errors=True)
             return (
-                1e6 * seconds_of(lambda: wdsvid.add_layer(shards, "s", table, quiet=True)) / count
+                1e6
+                * seconds_of(lambda: wdsvid.add_layer(shards, "s", table, on="key", quiet=True))
+                / count
             )
 
         def open_(_: int, shards: Path = shards, count: int = count) -> float:
