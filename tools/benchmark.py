@@ -30,6 +30,7 @@ SUITES = (
     "packing",
     "remote",
     "layers",
+    "foreign",
     "scale",
     "transcode",
 )

@@ -54,12 +54,12 @@ MARKER = sys.argv[4] + ".killed"
 def sabotage():
     from wdsvid.packing import shard_work
 
-    def write_half(name, file, entries, write=shard_work.write_shard):
+    def write_half(name, file, entries, foreign, write=shard_work.write_shard):
         if name == "shard-000002.tar" and not os.path.exists(MARKER):
             file.write(next(entries).members["json"].data)
             pathlib.Path(MARKER).touch()
             os.kill(os.getpid(), signal.SIGKILL)
-        return write(name, file, entries)
+        return write(name, file, entries, foreign)
 
     shard_work.write_shard = write_half
 

@@ -328,10 +328,10 @@ def small(inputs, offset=0):
 
 
 def test_resuming_notices_a_changed_field(inputs, tmp_path, monkeypatch):
-    def interrupted(name, file, entries, write=shard_work.write_shard):
+    def interrupted(name, file, entries, foreign, write=shard_work.write_shard):
         if name == "shard-000001.tar":
             raise KeyboardInterrupt
-        return write(name, file, entries)
+        return write(name, file, entries, foreign)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(shard_work, "write_shard", interrupted)

@@ -148,8 +148,8 @@ def test_without_locks_a_pack_says_so_and_stops_if_it_is_taken_over(videos, out,
     def no_locks(*_):
         raise OSError(errno.ENOLCK, "No locks available")
 
-    def interrupted(name, file, entries, write=shard_work.write_shard):
-        written = write(name, file, entries)
+    def interrupted(name, file, entries, foreign, write=shard_work.write_shard):
+        written = write(name, file, entries, foreign)
         monkeypatch.setattr(shard_work, "write_shard", write)
         monkeypatch.setattr("wdsvid.packing.locks._held", {})  # As in another process.
         wdsvid.pack(videos / "3.mp4", out, overwrite=True, **OPTIONS)

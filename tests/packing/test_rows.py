@@ -169,10 +169,10 @@ def test_tasks_and_a_continued_pack_give_the_same_bytes(monkeypatch):
         wdsvid.pack(mixed(), "tasks", task=task, **options)
     assert "8 rows of 4 videos and stills" in invoke("merge", "tasks").stdout
 
-    def stop_at_the_last(name, file, entries, write_shard=shard_work.write_shard):
+    def stop_at_the_last(name, file, entries, foreign, write_shard=shard_work.write_shard):
         if name == "shard-000002.tar":
             raise KeyboardInterrupt
-        return write_shard(name, file, entries)
+        return write_shard(name, file, entries, foreign)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(shard_work, "write_shard", stop_at_the_last)

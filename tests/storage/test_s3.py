@@ -9,6 +9,7 @@ import pytest
 import s3fs
 
 import wdsvid
+from tests.foreign import tars as foreign
 from tests.helpers import (
     contents,
     files_in,
@@ -146,6 +147,27 @@ def test_packing_from_and_to_s3(people, numbered, options, tmp_path, monkeypatch
     for name in "ab":
         (tmp_path / name / report).unlink()  # It names the source.
     assert files_in(tmp_path / "a") == files_in(tmp_path / "b")
+
+
+@pytest.mark.slow
+def test_indexing_foreign_tars_in_a_bucket(options, tmp_path, monkeypatch):
+    monkeypatch.setitem(fsspec.config.conf, "s3", options)
+    filesystem, url = s3fs.S3FileSystem(**options), "s3://bucket/foreign"
+    tars = foreign.write_tars(tmp_path / "tars")
+    filesystem.put(str(tars), "bucket/foreign", recursive=True)
+    foreign.index(url, "--task", "0/2")
+    foreign.index(url)
+    foreign.index(url, "-o", tmp_path / "local")
+    assert "7 samples had been indexed before" in foreign.index(url).stdout
+    assert invoke("verify", url, "--deep", "--workers", 1).exit_code == 0
+    for location in (url, tmp_path / "local"):
+        foreign.assert_is_whole(wdsvid.Dataset(location, cache_dir=tmp_path / "cache"))
+    foreign.replace_in(tars / "shard-000000.tar", b"clip 1", b"clip 9")
+    filesystem.put(str(tars / "shard-000000.tar"), "bucket/foreign/shard-000000.tar")
+    with pytest.raises(wdsvid.Error, match="has changed since it was indexed"):
+        wdsvid.Dataset(url)[1]
+    assert "Indexed 3 videos of 1 tar" in foreign.index(url).stdout
+    assert wdsvid.Dataset(url, cache_dir=tmp_path / "cache")[1]["caption"] == "clip 9"
 
 
 @pytest.mark.slow

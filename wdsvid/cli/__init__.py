@@ -10,8 +10,8 @@ from wdsvid.cli.bench import bench
 from wdsvid.cli.demo import demo
 from wdsvid.cli.layer import layer
 from wdsvid.cli.look import extract, info, preview
-from wdsvid.cli.pack import merge, pack
-from wdsvid.cli.verify import index, verify
+from wdsvid.cli.pack import index, merge, pack
+from wdsvid.cli.verify import verify
 from wdsvid.errors import one_line
 
 

@@ -1,4 +1,4 @@
-"""`wdsvid pack` and `wdsvid merge`."""
+"""`wdsvid pack`, `wdsvid index` and `wdsvid merge`."""
 
 from typing import Any
 
@@ -9,6 +9,21 @@ from wdsvid.cli import options
 
 _strict_option = click.option(
     "--strict", is_flag=True, help="Exit with status 1 if any input is refused."
+)
+_task_option = click.option(
+    "--task", metavar="I/N", help="Make share I of N, from 0. Then run `wdsvid merge`."
+)
+_ray_option = click.option(
+    "--ray", metavar="[ADDRESS]", is_flag=False, flag_value="", help="Run on a Ray cluster."
+)
+_timeout_option = click.option(
+    "--timeout", default=120, show_default=True, help="Seconds without progress that are a hang."
+)
+_fault_tol_option = click.option(
+    "--fault-tol", default=0.0, help="Damaged frames to patch: a count, a fraction, or -1 for any."
+)
+_encoding_option = click.option(
+    "--encoding", help="Of every text file, such as cp1251.  [default: recognised]"
 )
 
 
@@ -31,16 +46,10 @@ def _each_name_once(
 @click.option("--overwrite", is_flag=True, help="Replace the dataset that is there.")
 @click.option("--append", is_flag=True, help="Add the inputs that the dataset lacks.")
 @click.option("--dry-run", is_flag=True, help="Check every input, and write nothing.")
-@click.option("--task", metavar="I/N", help="Make share I of N, from 0. Then run `wdsvid merge`.")
-@click.option(
-    "--ray", metavar="[ADDRESS]", is_flag=False, flag_value="", help="Run on a Ray cluster."
-)
-@click.option(
-    "--timeout", default=120, show_default=True, help="Seconds without progress that are a hang."
-)
-@click.option(
-    "--fault-tol", default=0.0, help="Damaged frames to patch: a count, a fraction, or -1 for any."
-)
+@_task_option
+@_ray_option
+@_timeout_option
+@_fault_tol_option
 @click.option(
     "--layout",
     help="folder, classes, consisid, manifest, list, lmdb, panda, webdataset, mot, coco, davis "
@@ -59,7 +68,7 @@ def _each_name_once(
 @click.option(
     "--separator", help="Between the fields of a list or manifest.  [default: recognised]"
 )
-@click.option("--encoding", help="Of every text file, such as cp1251.  [default: recognised]")
+@_encoding_option
 @click.option(
     "--no-companions",
     "companions",
@@ -116,10 +125,47 @@ def pack(sources: tuple[str, ...], out: str, ray: str | None, **given: Any) -> N
 
 
 @click.command()
+@click.argument("folder")
+@click.option(
+    "-o", "--out", metavar="OUT", help="Write to this folder or URL, not beside the tars."
+)
+@options.workers
+@_strict_option
+@click.option("--overwrite", is_flag=True, help="Also index the tars that were indexed before.")
+@_task_option
+@_ray_option
+@_timeout_option
+@_fault_tol_option
+@_encoding_option
+@click.option("--images", is_flag=True, help="Take images as stills even if they have no caption.")
+@click.option("--no-audio", is_flag=True, help="Store videos that have sound again, without it.")
+@click.option(
+    "--field",
+    "fields",
+    metavar="NAME=ENDING",
+    multiple=True,
+    callback=_each_name_once,
+    help="Make the members with this ending a field, with any settings: camera=.cam.npy,per=frame.",
+)
+def index(folder: str, out: str | None, ray: str | None, **given: Any) -> None:
+    """Make a folder of WebDataset tars a dataset, without changing or copying them.
+
+    FOLDER is a path or URL, or a brace pattern of tars. Each video is checked once, and bad ones
+    are listed. The same command continues after a stop, and later takes in new and changed tars.
+    Of shards that wdsvid packed, it makes the manifest and the indexes again.
+
+    Example: wdsvid index my_tars
+    """
+    from wdsvid.packing.indexing import run
+
+    run.index(folder, out, ray=ray or ray is not None, **given)
+
+
+@click.command()
 @click.argument("out")
 @_strict_option
 def merge(out: str, strict: bool) -> None:
-    """Finish a dataset that `pack --task` made, or name the tasks that are missing.
+    """Finish a dataset that `pack` or `index` made with --task, or name the tasks that are missing.
 
     Example: wdsvid merge shards
     """

@@ -1,4 +1,4 @@
-"""`wdsvid verify` and `wdsvid index`."""
+"""`wdsvid verify`."""
 
 import json
 from dataclasses import asdict
@@ -38,18 +38,3 @@ def verify(
             * bool(verdict.layers)
         )
     raise SystemExit(int(bool(verdict.problems)))
-
-
-@click.command()
-@click.argument("folder")
-@options.workers
-def index(folder: str, workers: int | None) -> None:
-    """Make the manifest and the indexes again, from the tars alone.
-
-    Example: wdsvid index shards
-    """
-    from wdsvid.packing import executors, verify
-
-    shards = verify.reindex(folder, workers or executors.usable_cores())
-    samples = sum(shard.count for shard in shards)
-    click.echo(f"Indexed {counted(samples, 'sample')} in {counted(len(shards), 'shard')}")

@@ -131,7 +131,8 @@ def _write_field(field: StoredField, base: Path) -> dict[str, Any]:
                 f"{field.name}: it was computed from one clip, which files cannot record. Leave "
                 "its layer out, or copy the samples with `wdsvid.pack(dataset, out)`."
             )
-        entry: dict[str, Any] = {"array": _copy(field.data, Path(f"{base}.safetensors")).name}
+        suffix = "npy" if field.data.read(0, 6) == b"\x93NUMPY" else "safetensors"
+        entry: dict[str, Any] = {"array": _copy(field.data, Path(f"{base}.{suffix}")).name}
         if field.frame_rows is not None:
             entry["rows"] = field.rows_of(np.arange(len(field.timeline.frames))).tolist()
         if field.rate:

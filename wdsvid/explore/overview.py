@@ -67,7 +67,12 @@ def overview_of(dataset: Dataset, clip_frames: int = 49) -> Overview:
         samples=len(subset),
         videos=int(is_first.sum()),
         shards=len(subset.counts),
-        size_bytes=sum(tar.size for one in subset.catalog.shards for tar in one.tars.values()),
+        size_bytes=sum(
+            tar.size
+            for one in subset.catalog.shards
+            for tar in (*one.tars.values(), one.foreign)
+            if tar
+        ),
         frames=int(table["frames"][is_first].sum()),
         seconds=float(table["duration"][is_first].sum()),
         with_audio=int(table["has_audio"].sum()),

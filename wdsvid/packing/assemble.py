@@ -243,7 +243,9 @@ class Assembler:
     def bytes_of(self, origin: MediaFile | MediaBytes) -> Bytes:
         if isinstance(origin, MediaBytes):
             return MemoryBytes(origin.data)
-        return fetch(origin.location, origin.place, self.scratch)
+        return self.once(
+            ("bytes", origin), lambda: fetch(origin.location, origin.place, self.scratch)
+        )
 
     def once(self, origin: object, load: Callable[[], Value]) -> Value:
         if origin not in self._opened:

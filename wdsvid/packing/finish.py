@@ -41,7 +41,7 @@ def finish(output: Output, outline: Outline, scratch: Path) -> Summary:
         raise Error(
             f"{output.location}: it lacks {counted(len(missing), 'shard')} of "
             f"{outline.shard_count}. "
-            + (who if outline.tasks > 1 else "Run the same `wdsvid pack` again.")
+            + (who if outline.tasks > 1 else "Run the same command again.")
         )
     receipts = list(by_number.values())
     summary = summarise(output.location, outline, receipts, f"{output.location}/{REPORT_NAME}")
@@ -75,7 +75,8 @@ def _leave_as_it_is(output: Output, outline: Outline, summary: Summary) -> NoRet
 
 
 def publish_manifest(output: Output, shards: list[Shard], scratch: Path) -> None:
-    if output.read(CARD_NAME) is None:  # It is the user's to edit.
+    # It is the user's to edit, and a folder of foreign tars needs none.
+    if output.read(CARD_NAME) is None and not any(one.foreign for one in shards):
         output.write(CARD_NAME, CARD.encode(), scratch)
     output.write(MANIFEST_NAME, manifest_of(shards), scratch)
 

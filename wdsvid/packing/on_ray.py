@@ -94,12 +94,16 @@ def _run(shared: tuple[Any, Any, Callable[[Item], Result]], item: Item) -> Resul
         return error  # As it is, without Ray's traceback in its message.
 
 
+def shared_output(location: str) -> Output:
+    if Outline.load(output := Output(location)) is None:
+        raise Error(f"{location}: a Ray worker cannot see it. Use storage that all nodes share.")
+    return output
+
+
 def _make(
     location: str, identity: str, settings: Settings, timeout: int, shard: tuple[int, list[Job]]
 ) -> Receipt:
-    (number, jobs), output = shard, Output(location)
-    if Outline.load(output) is None:
-        raise Error(f"{location}: a Ray worker cannot see it. Use storage that all nodes share.")
+    (number, jobs), output = shard, shared_output(location)
     with output.scratch(f"shard-{number}") as scratch, ProcessPool(1, timeout) as pool:
         maker = ShardMaker(output, identity, settings, scratch, lambda _: None, lambda _: None)
         return maker.make(number, maker.prepared(pool, jobs))

@@ -3,6 +3,7 @@
 A shard is on record in a manifest, or in the index that is written before it. A preview ends with
 a digest of itself. A new shard whose place is taken waits in the state folder, until all are made.
 The tar of a shard's fields is treated as a shard is, and takes its place just before it.
+A foreign tar is never wdsvid's, though an index bears its name.
 """
 
 import hashlib
@@ -146,11 +147,20 @@ def _index_of(output: Output, name: str) -> Index | FieldsIndex | None:
     try:
         if name != _shard_of(name):
             return FieldsIndex(FieldsTar(f"{output.location}/{name}"))
-        return Index(f"{output.location}/{name}", Store(), lazily=True)
+        index = Index(f"{output.location}/{name}", Store(), lazily=True)
+        return None if index.foreign and name.endswith(".tar") else index
     except UnavailableError:
         raise
     except Error:
         return None
+
+
+def is_as_listed(output: Output, shard: Shard) -> bool:
+    """Whether the shard's files are there, with their own indexes."""
+    return all(
+        output.size_of(name) == tar.size and _has_index_of(output, name, tar)
+        for name, tar in shard.tars.items()
+    )
 
 
 def _has_index_of(output: Output, name: str, tar: TarFile) -> bool:

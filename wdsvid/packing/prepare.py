@@ -16,6 +16,7 @@ from wdsvid.annotations.mask_files import MaskFiles
 from wdsvid.errors import Error, Outage, UnavailableError, UsageError
 from wdsvid.media.write.splice import Splicer
 from wdsvid.packing.assemble import Assembled, Assembler
+from wdsvid.packing.borrowing import borrow_fields, borrow_video, borrowing_of
 from wdsvid.packing.fields import doubts_about_fields, field_digests, field_stamps, fields_of
 from wdsvid.packing.plan import Job, input_bytes
 from wdsvid.packing.rows import RowGroup, by_span, has_same_drafts
@@ -167,7 +168,9 @@ def _prepare(
     media, key = made.media, make_key(record.name, span)
     parts = _parts_of(details, made)
     fields = fields_of(record, details.fields, made, assembler)
+    lent = borrow_fields(record, details.fields, fields, assembler)
     field_members, field_crcs = write_fields(fields) if fields else ({}, {})
+    field_members = {suffix: one for suffix, one in field_members.items() if suffix not in lent}
     listing = None
     if fields:
         kinds = {name: kind_of(one) for name, one in fields.items()}
@@ -192,8 +195,12 @@ def _prepare(
             for suffix, data in members.items()
         }
 
-    mp4 = media.data if isinstance(media.data, FileBytes) else in_file(media.data)
-    crc = crc_of(mp4)
+    if mp4 := borrow_video(record, media, assembler):
+        lent[MEDIA_MEMBER] = mp4.offset, mp4.size
+    else:
+        mp4 = media.data if isinstance(media.data, FileBytes) else in_file(media.data)
+        made.remarks.update(["stored again"] * bool(record.in_tar))
+    crc = crc_of(media.data)
     # Spans of one video share their fields, which are then read once.
     digests = assembler.once((*details.fields.items(),), lambda: field_digests(details.fields))
     description = Description(
@@ -203,16 +210,19 @@ def _prepare(
         record.input_id(),
         record.input_digests(details) | digests,
         listing,
+        borrowing_of(record, lent, crc, assembler),
     )
     members = portable(write_members(description, media, parts, crc))
-    facts = facts_of(record.name, key, {**members, MEDIA_MEMBER: mp4})
+    facts = facts_of(record.name, key, {**members, MEDIA_MEMBER: media.data})
     first = facts[0]
     made.remarks.update(name for name in ("is_hdr", "is_interlaced", "had_alpha") if first[name])
     made.remarks.update(["deep"] * (first["bit_depth"] > 8), ["rows"] * (len(rows) > 1))
     if not parts:
         is_described = any(row.caption or row.label is not None for row in rows)
         made.remarks.add("trackless" if is_described else "unannotated")
-    entry = Entry(facts, members, mp4, crc, portable(field_members), field_crcs)
+    entry = Entry(
+        facts, members, mp4, crc, portable(field_members), field_crcs, MEDIA_MEMBER in lent
+    )
     doubts = [*filter(None, [_doubt_about_boxes(details, made.source_size)])]
     doubts += doubts_about_fields(details.fields, made, assembler)
     return Prepared(entry, temporary, made.remarks, input_bytes(record), key, doubts)

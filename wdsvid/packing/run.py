@@ -22,7 +22,7 @@ from wdsvid.packing.session import Session
 from wdsvid.packing.settings import Settings, parse_rate
 from wdsvid.packing.shard_work import ShardMaker
 from wdsvid.packing.state import Outline
-from wdsvid.packing.summary import Summary, summarise, unused_pngs
+from wdsvid.packing.summary import IndexSummary, Summary, summarise, unused_pngs
 from wdsvid.packing.terminal import announce, progress_bar
 from wdsvid.shards.dataset import Dataset, subset_of
 from wdsvid.shards.format.manifest import MANIFEST_NAME
@@ -33,7 +33,7 @@ from wdsvid.sources.parsing.text import check_encoding
 from wdsvid.sources.record import Options, Record
 from wdsvid.storage.locations import Location, Locations, parse_size
 
-_LONGEST_TIMEOUT = 2**31 - 1
+LONGEST_TIMEOUT = 2**31 - 1
 
 
 def pack(
@@ -125,7 +125,7 @@ def pack(
     session = Session(
         output=output,
         workers=workers,
-        timeout=min(int(timeout), _LONGEST_TIMEOUT),
+        timeout=min(int(timeout), LONGEST_TIMEOUT),
         task=parse_task(task),
         ray=ray,
         overwrite=overwrite,
@@ -151,10 +151,11 @@ def conclude(summary: Summary, *, strict: bool, quiet: bool, may_be_empty: bool 
     if not quiet:
         print(summary)
     causes = f"The causes are in {summary.report}." if summary.report else "The causes are above."
+    verb = "index" if isinstance(summary, IndexSummary) else "pack"
     if not (summary.packed or summary.already_packed or may_be_empty):
-        raise Error(f"nothing was packed. {causes}")
+        raise Error(f"nothing was {verb}ed. {causes}")
     if strict and summary.refused:
-        raise Error(f"strict packing refused {counted(len(summary.refused), 'input')}. {causes}")
+        raise Error(f"strict {verb}ing refused {counted(len(summary.refused), 'input')}. {causes}")
 
 
 def _plan_and_run(

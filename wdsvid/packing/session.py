@@ -1,6 +1,8 @@
 """One run's part in packing a folder: taking it up safely, and making the shards that it lacks."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from wdsvid.errors import Error
@@ -9,7 +11,14 @@ from wdsvid.packing.finish import finish, load_receipts, receipts_of, shards_of,
 from wdsvid.packing.locks import Locks
 from wdsvid.packing.on_ray import make_on_ray
 from wdsvid.packing.output import STATE_FOLDER, Output, shard_name
-from wdsvid.packing.ownership import check_free, in_the_way, replaceable, staged, with_fields
+from wdsvid.packing.ownership import (
+    check_free,
+    in_the_way,
+    listed_shards,
+    replaceable,
+    staged,
+    with_fields,
+)
 from wdsvid.packing.plan import Plan
 from wdsvid.packing.shard_work import ShardMaker, fingerprints
 from wdsvid.packing.state import OUTLINE_NAME, Outline, Receipt
@@ -21,6 +30,12 @@ _START_AGAIN = (
     "Put that back, or add --overwrite to the same command, which keeps the shards that are still "
     "right. With --append, that leaves the dataset as it is."
 )
+
+
+def holds_index(output: Output) -> bool:
+    """Whether foreign tars are indexed there, or are being."""
+    outline, listed = Outline.load(output), listed_shards(output) or {}
+    return bool(outline and outline.is_index) or any(one.foreign for one in listed.values())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +70,11 @@ class Session:
 
     def check_unused(self) -> None:
         output = self.output
+        if holds_index(output):
+            raise Error(
+                f"{output.location}: it holds what `wdsvid index` made of other programs' tars, "
+                "and a pack changes neither. Choose another folder."
+            )
         if self.overwrite:
             return
         if output.read(MANIFEST_NAME) is not None:
@@ -67,24 +87,41 @@ class Session:
             raise in_the_way(output, shards[0])
 
     def run(self, plan: Plan) -> Summary:
-        output, (task, tasks) = self.output, self.task or (0, 1)
-        outline = replace(Outline.of(plan, tasks), is_append=self.append, is_strict=self.strict)
+        outline = Outline.of(plan, self.task[1] if self.task else 1)
+        return self.carry_out(outline, partial(self._pack, plan), plan.existing.is_outdated)
+
+    def carry_out(
+        self,
+        outline: Outline,
+        make: Callable[[range, Path], dict[int, Receipt]],
+        is_outdated: Callable[[], bool],
+    ) -> Summary:
+        """`make` is given this run's share of the shards, and a scratch folder."""
+        output, task = self.output, self.task[0] if self.task else 0
+        outline = replace(outline, is_append=self.append, is_strict=self.strict)
         numbers = outline.share_of(task)
         with Locks(output) as locks:
             with locks.setting_up():
-                self._take_up(plan, outline, numbers, locks)
-            workers = max(1, min(self.workers, sum(map(plan.job_count, numbers))))
+                self._take_up(outline, numbers, locks, is_outdated)
             with output.scratch(f"task-{task}" if self.task else "all") as scratch:
-                with ProcessPool(workers, self.timeout) as pool:
-                    receipts = self._still_right(plan, numbers, pool, scratch)
-                    self._make(plan, numbers, receipts, pool, scratch)
+                receipts = make(numbers, scratch)
                 if self.task:
-                    return summarise(output.location, None, [receipts[n] for n in numbers], None)
+                    own = [receipts[n] for n in numbers]
+                    return summarise(output.location, None, own, None, outline.is_index)
                 summary = finish(output, outline, scratch)
             tidy(output)
         return summary
 
-    def _take_up(self, plan: Plan, outline: Outline, numbers: range, locks: Locks) -> None:
+    def _pack(self, plan: Plan, numbers: range, scratch: Path) -> dict[int, Receipt]:
+        workers = max(1, min(self.workers, sum(map(plan.job_count, numbers))))
+        with ProcessPool(workers, self.timeout) as pool:
+            receipts = self._still_right(plan, numbers, pool, scratch)
+            self._make(plan, numbers, receipts, pool, scratch)
+        return receipts
+
+    def _take_up(
+        self, outline: Outline, numbers: range, locks: Locks, is_outdated: Callable[[], bool]
+    ) -> None:
         output = self.output
         earlier = Outline.load(output)
         is_new = earlier is None or earlier.identity != outline.identity
@@ -92,16 +129,16 @@ class Session:
         locks.hold_shards(numbers)
         try:
             self.check_unused()
-            if self.append and plan.existing.is_outdated():
+            if self.append and is_outdated():
                 raise Error(
                     f"{output.location}: it changed while this pack was planned. Try again."
                 )
-            if earlier and is_new:
-                self._check_may_start_again(outline, earlier)
-                earlier = self._rescue(earlier)
             if earlier and not is_new:
                 outline.overwrites, outline.replaces = earlier.overwrites, earlier.replaces
-            else:
+            elif not outline.is_index:  # Indexing removes nothing, and takes no shard's name.
+                if earlier:
+                    self._check_may_start_again(outline, earlier)
+                    earlier = self._rescue(earlier)
                 self._claim(outline, earlier)
         except Error:
             tidy(output)

@@ -20,6 +20,7 @@ from wdsvid.packing.settings import Settings
 from wdsvid.packing.state import Outline, Receipt
 from wdsvid.shards.format.field_lookup import fields_location
 from wdsvid.shards.format.fields_tar import FieldsWriter
+from wdsvid.shards.format.foreign import ForeignTar
 from wdsvid.shards.format.index import index_location
 from wdsvid.shards.format.writer import Entry, write_shard
 from wdsvid.sources.record import Refusal
@@ -51,14 +52,21 @@ class ShardMaker:
         return (self.make(number, islice(outcomes, plan.job_count(number))) for number in numbers)
 
     def make(self, number: int, outcomes: Outcomes) -> Receipt:
-        receipt, name, output = Receipt(self.plan_identity), shard_name(number), self.output
+        receipt = self.write(shard_name(number), outcomes)
+        if self.output:
+            receipt.save(self.output, number, self.scratch)
+        return receipt
+
+    def write(self, name: str, outcomes: Outcomes, foreign: ForeignTar | None = None) -> Receipt:
+        """With `foreign` the shard is its supplement, which replaces an earlier one at once."""
+        receipt, output = Receipt(self.plan_identity), self.output
         entries = self._entries(outcomes, receipt)
         if output is None:
             deque(entries, maxlen=0)
             return receipt
         with output.draft(self.scratch) as file, output.draft(self.scratch) as fields_file:
             layer = FieldsWriter(fields_file)
-            written = write_shard(name, file, _with_fields_in(layer, entries))
+            written = write_shard(name, file, _with_fields_in(layer, entries), foreign)
             is_overwriting = Outline.is_overwriting(output, self.plan_identity)
             if written:
                 shard, index = written
@@ -67,12 +75,12 @@ class ShardMaker:
                     shard = replace(shard, fields=fields[0])
                     drafts.insert(0, (fields_location(name), fields_file, fields[1]))
                 receipt.shard = shard
-                receipt.is_staged = is_overwriting or any(map(output.has, shard.tars))
+                is_taken = not foreign and any(map(output.has, shard.tars))
+                receipt.is_staged = is_overwriting or is_taken
                 for its_name, draft, its_index in drafts:
                     place = staged(its_name) if receipt.is_staged else its_name
                     output.write(index_location(place), its_index, self.scratch)
                     output.publish(draft, place)
-        receipt.save(output, number, self.scratch)
         return receipt
 
     def _entries(self, outcomes: Outcomes, receipt: Receipt) -> Iterator[Entry]:

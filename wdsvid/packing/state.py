@@ -11,6 +11,7 @@ from wdsvid.packing.output import STATE_FOLDER, Output, shard_name
 from wdsvid.packing.ownership import is_present
 from wdsvid.packing.plan import Plan
 from wdsvid.shards.format.fields_tar import TarFile
+from wdsvid.shards.format.foreign import ForeignTar
 from wdsvid.shards.format.manifest import Shard
 from wdsvid.sources.record import Refusal
 from wdsvid.sources.tally import Tally
@@ -39,6 +40,7 @@ class Outline:
     unclaimed_pngs: dict[str, list[Any]]  # A count and an example, by folder.
     is_append: bool = False
     is_strict: bool = False
+    is_index: bool = False  # Of foreign tars. Their samples are counted only as each is read.
     replaces: list[str] = field(default_factory=list)  # The shards that may go when it is whole.
 
     @classmethod
@@ -137,6 +139,7 @@ class Receipt:
     tally: Counter[str] = field(default_factory=Counter)
     notes: Tally = field(default_factory=Tally)
     mask_folders: list[str] = field(default_factory=list)
+    is_kept: bool = False  # The shard is a supplement that the dataset had already.
 
     @classmethod
     def load(cls, output: Output, number: int) -> Self | None:
@@ -166,7 +169,10 @@ def _receipt_name(number: int) -> str:
 
 
 def _shard(fields: dict[str, Any]) -> Shard:
-    tar = fields.get("fields")
+    tar, foreign = fields.get("fields"), fields.get("foreign")
     return replace(
-        Shard(**fields), transcodes=tuple(fields["transcodes"]), fields=tar and TarFile(**tar)
+        Shard(**fields),
+        transcodes=tuple(fields["transcodes"]),
+        fields=tar and TarFile(**tar),
+        foreign=foreign and ForeignTar(**foreign),
     )

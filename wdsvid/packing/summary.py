@@ -18,6 +18,7 @@ from wdsvid.sources.tally import Tally
 REMARKS = {
     "unannotated": "had no annotations.",
     "trackless": "had a caption or label but no boxes or masks.",
+    "stored again": "could not be read in place, and got stored again ({after}).",
     "cut": "came out of longer ones, without re-encoding.",
     "overhang": "had a span that runs past the end of the source, and ends there.",
     "remuxed": "went into MP4 by stream copy.",
@@ -81,10 +82,24 @@ class Summary:
         lines = [f"Packed {self.contents} into {size} in {self.out}", *self.notes]
         if self.already_packed:
             lines.append(f"{counted(self.already_packed, 'sample')} had been packed before.")
+        return self._with_refusals(lines)
+
+    def _with_refusals(self, lines: list[str]) -> str:
         if self.refused:
             where = f"; see {self.report}" if self.report else ""
             lines.append(f"Refused {counted(len(self.refused), 'input')} of {self.found}{where}")
         return "\n  ".join(map(one_line, lines))
+
+
+class IndexSummary(Summary):
+    """Of indexing foreign tars. `size_bytes` is that of the supplements."""
+
+    def __str__(self) -> str:
+        tars = f"{counted(self.shards, 'tar')}, adding {decimal(self.size_bytes)}"
+        lines = [f"Indexed {self.contents} of {tars} in {self.out}", *self.notes]
+        if self.already_packed:
+            lines.append(f"{counted(self.already_packed, 'sample')} had been indexed before.")
+        return self._with_refusals(lines)
 
 
 def _noun(stills: int) -> str:
@@ -99,7 +114,11 @@ def _stored(count: int, stills: int) -> str:
 
 
 def summarise(
-    out: str, outline: Outline | None, receipts: Sequence[Receipt], report: str | None
+    out: str,
+    outline: Outline | None,
+    receipts: Sequence[Receipt],
+    report: str | None,
+    is_index: bool = False,
 ) -> Summary:
     """Without `outline`, of these shards alone."""
     tally: Counter[str] = Counter()
@@ -110,8 +129,12 @@ def summarise(
         noted.add_all(receipt.notes)
         refused += receipt.refusals
     packed, earlier = sum(one.packed for one in receipts), outline.already_packed if outline else 0
-    found = outline.records + len(outline.refusals) + earlier if outline else packed + len(refused)
-    shards = [one.shard for one in receipts if one.shard]
+    earlier += sum(one.shard.count for one in receipts if one.shard and one.is_kept)
+    is_index = outline.is_index if outline else is_index
+    found = packed + earlier + len(refused)
+    if outline and not is_index:
+        found = outline.records + len(outline.refusals) + earlier
+    shards = [one.shard for one in receipts if one.shard and not one.is_kept]
 
     def subject(count: int) -> str:
         stills = tally["still"]
@@ -125,13 +148,13 @@ def summarise(
             rows=tally["rows in all"],
         )
         for name, text in REMARKS.items()
-        if tally[name]
+        if tally[name] and not (is_index and name == "fields")  # Most take no room.
     ]
     notes = [*notes, *noted.sentences()]
     if outline:
         masks = (folder for one in receipts for folder in one.mask_folders)
         notes = [*outline.notes, *unused_pngs(outline.unclaimed_pngs, masks), *notes]
-    return Summary(
+    return (IndexSummary if is_index else Summary)(
         out=redacted(out),
         found=found,
         packed=packed,

@@ -27,12 +27,14 @@ from wdsvid.shards.format.blocks import RESTORE
 from wdsvid.shards.format.facts import FIELD_KINDS, NUMBER_COLUMNS, TEXT_COLUMNS, facts_of
 from wdsvid.shards.format.field_lookup import fields_location
 from wdsvid.shards.format.fields_tar import FieldsIndex, FieldsTar, TarFile, write_fields_index
+from wdsvid.shards.format.foreign import ForeignTar, shard_file
 from wdsvid.shards.format.index import PAGE_ROWS, Index, index_location
 from wdsvid.shards.format.manifest import MANIFEST_NAME, Shard, check_shard_name
 from wdsvid.shards.format.sample import MEMBERS, Sample, check_members, read_sample, sample_name
 from wdsvid.shards.format.stored_fields import StoredVideo
 from wdsvid.shards.format.tar_members import Places, members_at, tar_samples
 from wdsvid.shards.format.writer import indexed
+from wdsvid.sources.tar_listing import list_tar
 from wdsvid.storage.faults import given_up
 from wdsvid.storage.paths import stamp_of
 from wdsvid.storage.ranges import Bytes, File, FileBytes, chunks
@@ -65,7 +67,7 @@ def verify(location: str, deep: bool, workers: int, layers: Sequence[str] = ()) 
         ProcessPool(max(1, min(workers, len(shards))), _PATIENCE_SECONDS) as pool,
         progress_bar("Verifying", len(shards), False) as advance,
     ):
-        for shard, problems in pool.map(partial(_problems, deep), shards):
+        for shard, problems in pool.map(partial(problems_of, deep), shards):
             if isinstance(problems, Death):
                 problems = [Problem(shard.location, None, f"{shard.location}: {problems.cause}")]
             verdict.problems += problems
@@ -124,7 +126,7 @@ def _sha256(data: Bytes) -> str:
     return digest.hexdigest()
 
 
-def _problems(deep: bool, shard: Shard) -> list[Problem]:
+def problems_of(deep: bool, shard: Shard) -> list[Problem]:
     location = shard.location
     problems: list[Problem] = []
 
@@ -132,8 +134,10 @@ def _problems(deep: bool, shard: Shard) -> list[Problem]:
         problems.append(_problem(location, error, key))
 
     try:
-        data = _whole(location)
+        data = replace(_whole(location), file=shard_file(location, Store(), shard.foreign))
         is_intact = data.size == shard.size and _sha256(data) == shard.sha256
+        if shard.foreign:
+            _check_listing(shard.foreign)
     except Error as error:
         note(error)
         return problems
@@ -161,7 +165,7 @@ def _problems(deep: bool, shard: Shard) -> list[Problem]:
         try:
             facts = facts_of(location, key, members)
             with_fields += [key] * (facts[0][FIELD_KINDS] != "{}")
-            if not is_intact:
+            if shard.foreign or not is_intact:
                 check_members(members)
             if rows and not _describe(rows[starts[number] : starts[number + 1]], facts, places):
                 raise Error(f"the index does not describe it. {_REINDEX}")
@@ -176,6 +180,12 @@ def _problems(deep: bool, shard: Shard) -> list[Problem]:
         )
         problems += _field_problems(deep, shard, read)
     return problems
+
+
+def _check_listing(tar: ForeignTar) -> None:
+    tar.stamp(Store())
+    if list_tar(tar, Store()).digest != tar.listing:
+        raise tar.changed("it has other members")
 
 
 def _describe(rows: list[dict[str, Any]], facts: list[dict[str, Any]], places: Places) -> bool:

@@ -3,7 +3,7 @@
 import json
 import os
 import threading
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -16,6 +16,7 @@ from braceexpand import braceexpand
 
 from wdsvid.errors import Error, UnavailableError, UsageError, about
 from wdsvid.shards.format.blocks import FIRST_READ
+from wdsvid.shards.format.foreign import SupplementFile, supplement_of
 from wdsvid.shards.format.index import PAGE_ROWS, Index, Locator, Page
 from wdsvid.shards.format.manifest import MANIFEST_NAME, Shard, read_manifest
 from wdsvid.shards.format.sample import (
@@ -32,6 +33,7 @@ from wdsvid.shards.layers.layer import Layer
 from wdsvid.shards.layers.members import LayerSample
 from wdsvid.shards.layers.overlay import LayeredIndex, overlaid
 from wdsvid.storage.locations import Location, absolute, is_chained, is_http, is_url, split
+from wdsvid.storage.paths import Stamp
 from wdsvid.storage.ranges import File
 from wdsvid.storage.store import Store
 
@@ -58,7 +60,7 @@ class Catalog:
         layers: Sequence[Location] = (),
     ) -> None:
         self.store = store
-        expanded = [[pattern] if literal else _expand(pattern) for pattern in patterns]
+        expanded = [[pattern] if literal else expand(pattern) for pattern in patterns]
         locations = [absolute(one) for its in expanded for one in its]
         listings = list(each(self._shards_at, locations, any(map(is_url, locations))))
         self.shards = [shard for listing in listings for shard in listing]
@@ -67,7 +69,8 @@ class Catalog:
         self.pattern_numbers = np.repeat(numbers, [*map(len, listings)])  # For each shard.
         self.layers = [Layer.open(one, self.shards, store) for one in layers]
         folders = [folder for layer in self.layers for folder in layer.manifests]
-        self.is_remote = any(map(is_url, locations + folders))
+        foreign = [shard.foreign.location for shard in self.shards if shard.foreign]
+        self.is_remote = any(map(is_url, locations + folders + foreign))
         self._forget_indexes()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -80,6 +83,7 @@ class Catalog:
 
     def _forget_indexes(self) -> None:
         self._indexes: OrderedDict[int, Index] = OrderedDict()
+        self._stamps: defaultdict[int, list[Stamp]] = defaultdict(list)  # Of foreign tars.
         self._page = lru_cache(maxsize=_CACHED_PAGES)(self._read_page)
         self._layer_page = lru_cache(maxsize=_CACHED_PAGES)(self._read_layer_page)
         self._cached_samples, self._lock, self._process = 0, threading.Lock(), os.getpid()
@@ -117,6 +121,9 @@ class Catalog:
 
     def open(self, number: int) -> File:
         shard = self.shards[number]
+        if tar := shard.foreign:
+            stamps = self._stamps[number]
+            return SupplementFile(shard.location, self.store, shard.sha256, tar=tar, stamps=stamps)
         return File(shard.location, self.store, shard.sha256)
 
     def read(self, number: int, row: int, file: File, wanted: Collection[str] = ()) -> Sample:
@@ -228,7 +235,8 @@ class Catalog:
         if name.endswith(".tar") and not Path(location).is_dir():
             index = Index(location, self.store)
             crc = index.crc if index.has_locators else None
-            return [Shard(location, index.count, index.filesize, index.sha256, (), crc)]
+            own, tar = supplement_of(location) if index.foreign else location, index.foreign
+            return [Shard(own, index.count, index.filesize, index.sha256, (), crc, foreign=tar)]
         return read_manifest(folder if name == MANIFEST_NAME else location, self.store)
 
 
@@ -249,7 +257,7 @@ def _head(places: Places, is_remote: bool) -> tuple[int, int]:
     return start, max(ends)
 
 
-def _expand(pattern: str) -> list[str]:
+def expand(pattern: str) -> list[str]:
     if not is_url(pattern) and os.path.exists(pattern):  # noqa: PTH110 - Path raises on long names.
         return [pattern]
     try:

@@ -25,6 +25,7 @@ from wdsvid.sources.layouts import (
     datasets,
     davis,
     folder,
+    indexed,
     lists,
     manifest,
     mot,
@@ -142,6 +143,8 @@ def _find_at(path: Path, options: Options, inventory: Inventory) -> Found:
             raise Error(f"{path}: there is no such file or folder. Check the path.")
         source = Source(path, options, inventory, TextReader(options.encoding))
         inventory.tops += [path] * source.is_folder
+        if not options.layout and indexed.recognises(source):
+            return indexed.find(source)
         for name, module in LAYOUTS.items():
             if name == options.layout or (not options.layout and module.recognises(source)):
                 found: Found = module.find(source)

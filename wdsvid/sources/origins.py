@@ -11,6 +11,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 from wdsvid.errors import Error
 from wdsvid.redaction import redacted
+from wdsvid.shards.format.foreign import ForeignTar
 from wdsvid.storage.inputs import INPUTS
 from wdsvid.storage.paths import Stamp, stamp_or_blank
 from wdsvid.storage.ranges import File
@@ -78,9 +79,11 @@ class PackedSample(NamedTuple):
     places: tuple[tuple[str, int, int], ...]
     input_id: str
     input_digests: tuple[tuple[str, str], ...]
+    foreign: ForeignTar | None = None
+    borrowed_size: int = 0  # Of its video, if that lies there.
 
     def size(self) -> int:
-        return sum(size for _, _, size in self.places)
+        return sum(size for _, _, size in self.places) + self.borrowed_size
 
     def stamps(self) -> list[Stamp]:
         return [stamp_or_blank(self.location)]

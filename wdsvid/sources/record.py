@@ -51,6 +51,7 @@ class Record(NamedTuple):
     sound: MediaFile | MediaBytes | None = None
     flow: Images | None = None
     listed_frames: int = 0  # How many frames a list gives the whole of it.
+    in_tar: tuple[MediaFile, ...] = ()  # If it is indexed and not copied: the members that it uses.
 
     @property
     def origins(self) -> list[Origin]:
@@ -134,6 +135,7 @@ class Options:
     encoding: str | None = None
     companions: bool = True
     output: str = ""
+    in_place: bool = False  # Tars are indexed, and not copied.
 
 
 @dataclass(frozen=True)

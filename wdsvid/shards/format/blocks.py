@@ -15,7 +15,7 @@ from wdsvid.errors import Error
 from wdsvid.storage.ranges import Bytes, chunks, distrust
 from wdsvid.storage.spool import Spool
 
-INDEX_SUFFIX = ".wdsidx"
+INDEX_SUFFIX, SUPPLEMENT_SUFFIX = ".wdsidx", ".wdstar"
 RESTORE = "Copy or download the shard again, or pack it again."
 
 # A msgpack map of three entries, written with fixed-width types so that every field has one place.
@@ -33,6 +33,11 @@ _MALFORMED = (
     RecursionError,
     zlib.error,
 )
+
+
+def index_name(tar: str) -> str:
+    """A foreign tar and its supplement have one index."""
+    return tar.removesuffix(".tar" if tar.endswith(".tar") else SUPPLEMENT_SUFFIX) + INDEX_SUFFIX
 
 
 def pack_value(value: Any) -> bytes:

@@ -39,15 +39,23 @@ class FieldListing(NamedTuple):
 class Fields(Mapping[str, StoredField]):
     """A sample's fields, by name. Nothing is read until a value is asked for.
 
-    They are reached in the same way as `base`, which is one of the sample's members.
+    They are reached in the same way as `base`, which is one of the sample's members. The `lent`
+    members lie in a foreign tar.
     """
 
     def __init__(
-        self, shard: str, key: str, listing: FieldListing | None, base: Bytes, timeline: VideoStream
+        self,
+        shard: str,
+        key: str,
+        listing: FieldListing | None,
+        base: Bytes,
+        timeline: VideoStream,
+        lent: dict[str, Bytes],
     ) -> None:
         self.kinds, self._crc = listing or ({}, 0)
         self._shard, self._key, self._timeline = shard, key, timeline
         self._base = base.file if isinstance(base, FileBytes) else None
+        self._lent = lent
         self._members: FieldMembers | None = None
 
     def __len__(self) -> int:
@@ -92,7 +100,8 @@ class Fields(Mapping[str, StoredField]):
     def adopt(self, found: dict[str, Bytes]) -> FieldMembers:
         """Read the fields from these members, provided that they are this sample's."""
         with about(self._subject):
-            members = FieldMembers(found, self._subject, self._timeline) if found else None
+            every = found | self._lent
+            members = FieldMembers(every, self._subject, self._timeline) if found else None
             if members is None or members.crc != self._crc:
                 raise Error(NOT_OF_THIS_SHARD)
         self._members = members

@@ -43,6 +43,7 @@ class NewArray:
     rate: Fraction | None = None
     start: Fraction = Fraction(0)
     frame_rows: NDArray[np.int64] | None = None
+    npy: bytes | None = None  # A file that ends with just these values, and serves as the member.
 
 
 def kind_of(field: StoredVideo | NewArray) -> str:
@@ -84,11 +85,11 @@ def _write_array(writer: BlockWriter, name: str, field: NewArray) -> tuple[dict[
     }
     header = json.dumps({name: tensor | {"data_offsets": (0, values.nbytes)}}).encode()
     header += b" " * (-len(header) % 8)  # The values are then aligned.
-    data = len(header).to_bytes(8, "little") + header + values.tobytes()
+    data = field.npy or len(header).to_bytes(8, "little") + header + values.tobytes()
     crcs = np.array(chunk_crcs(data, _CHUNK_BYTES), "<u4").view(_CRC_ROW)
     entry = tensor | {
-        "member": f"{name}.safetensors",
-        "offset": 8 + len(header),
+        "member": f"{name}.npy" if field.npy else f"{name}.safetensors",
+        "offset": len(data) - values.nbytes,
         "chunk_bytes": _CHUNK_BYTES,
         "chunks": writer.add_table(crcs, _BLOCK_ROWS),
         "per_frame": field.per_frame,

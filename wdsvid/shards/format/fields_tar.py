@@ -9,9 +9,9 @@ from typing import IO
 from wdsvid.errors import Error, about
 from wdsvid.shards.format.blocks import (
     FIRST_READ_OF_INDEX,
-    INDEX_SUFFIX,
     BlockReader,
     BlockWriter,
+    index_name,
     pack_value,
     parsing,
     unpack_value,
@@ -89,8 +89,7 @@ class FieldsTar:
 
     @property
     def index(self) -> Unsized:
-        location = self.location.removesuffix(".tar") + INDEX_SUFFIX
-        return Unsized(self.store, location, self.content)
+        return Unsized(self.store, index_name(self.location), self.content)
 
     def members(self, key: str, payer: File | None = None) -> dict[str, Bytes]:
         """A sample's members, or none. Their reads count as those of `payer`."""

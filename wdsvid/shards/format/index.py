@@ -11,16 +11,17 @@ from numpy.typing import NDArray
 from wdsvid.errors import Error, MissingFileError, UsageError, about
 from wdsvid.shards.format.blocks import (
     FIRST_READ_OF_INDEX,
-    INDEX_SUFFIX,
     BlockReader,
     BlockWriter,
+    index_name,
     pack_value,
     parsing,
     unpack_value,
     within,
 )
 from wdsvid.shards.format.facts import FIELD_KINDS, LONGEST_META_TEXT, NUMBER_COLUMNS, TEXT_COLUMNS
-from wdsvid.shards.format.requirements import ALWAYS_REQUIRED, ROWS, check_requirements
+from wdsvid.shards.format.foreign import ForeignTar
+from wdsvid.shards.format.requirements import ALWAYS_REQUIRED, FOREIGN, ROWS, check_requirements
 from wdsvid.shards.format.sample import MEMBERS
 from wdsvid.shards.format.tar_members import Places
 from wdsvid.storage.ranges import MemoryBytes, Unsized, all_of
@@ -28,10 +29,11 @@ from wdsvid.storage.store import Store
 
 MOST_SAMPLES = 1 << 24
 PAGE_ROWS = 256
+BORROWED = (0, 0)  # The place of a member that lies in a foreign tar.
 
 
 def index_location(shard: str) -> str:
-    return shard.removesuffix(".tar") + INDEX_SUFFIX
+    return index_name(shard)
 
 
 def write_index(
@@ -39,6 +41,7 @@ def write_index(
     places: Sequence[Sequence[tuple[int, int]]],
     filesize: int,
     sha256: str,
+    foreign: ForeignTar | None = None,
 ) -> bytes:
     """`places` has, for each sample, the offset and size of each of `MEMBERS`."""
     writer, all_places = BlockWriter(), np.array(places, "<i8")
@@ -62,14 +65,16 @@ def write_index(
         for name, value in row["meta"].items():
             meta[name].append((number, value))
     columns["meta"] = writer.add({name: pack_value(pairs) for name, pairs in meta.items()})
+    needs = [ROWS] * any(row["row"] for row in facts) + [FOREIGN] * bool(foreign)
     directory = {
-        "requires": [*ALWAYS_REQUIRED, *[ROWS] * any(row["row"] for row in facts)],
+        "requires": [*ALWAYS_REQUIRED, *needs],
         "nsamples": len(facts),
         "filesize": filesize,
         "sha256": sha256,
         "members": MEMBERS,
         "locators": 0,
         "columns": columns,
+        **({"foreign": foreign.as_entry()} if foreign else {}),
     }
     return all_of(writer.finish(directory))
 
@@ -100,6 +105,7 @@ class Page:
                 for name, (offset, size) in zip(
                     self.members, self.places[row].tolist(), strict=True
                 )
+                if (offset, size) != BORROWED
             }
             digest = None if self.digests is None else int(self.digests[row])
             return Locator(self.keys.split("\0")[row], places, digest)
@@ -119,7 +125,8 @@ class Index:
             remedy = (
                 "Wildcards are not expanded: give the folder, or a brace pattern."
                 if "*" in shard
-                else "Check the path, or make the index again with `wdsvid index`."
+                else "Check the path, or make the index with `wdsvid index` on the tar's folder. "
+                "If that had -o, open the folder that it wrote."
             )
             raise Error(f"{shard}: its index, {location}, does not exist. {remedy}") from error
         with about(shard), parsing("index"):
@@ -134,6 +141,8 @@ class Index:
             self.filesize = within(directory["filesize"], 0)
             self.sha256: str = directory["sha256"]
             self.crc, self.has_locators = self._reader.crc, "locators" in directory
+            entry = directory.get("foreign")  # Its location holds if that is what was opened.
+            self.foreign = ForeignTar.of(shard, entry) if entry else None
             self._members: list[str] = directory["members"]
             self._columns: dict[str, int] = dict(directory["columns"])
 

@@ -6,8 +6,8 @@ from wdsvid.errors import Error
 from wdsvid.media.streams import Media
 
 ALWAYS_REQUIRED = ("v1",)
-ROWS = "rows"
-UNDERSTOOD = (*ALWAYS_REQUIRED, "left_crop", "pcm", "ffv1", ROWS)
+ROWS, FOREIGN = "rows", "foreign"
+UNDERSTOOD = (*ALWAYS_REQUIRED, "left_crop", "pcm", "ffv1", ROWS, FOREIGN)
 
 
 def requirements(*medias: Media) -> list[str]:

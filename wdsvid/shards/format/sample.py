@@ -14,7 +14,8 @@ from wdsvid.errors import Error, about
 from wdsvid.media.streams import Media
 from wdsvid.shards.format.blocks import RESTORE, BlockReader, BlockWriter, parsing
 from wdsvid.shards.format.field_lookup import FieldListing, Fields
-from wdsvid.shards.format.requirements import ROWS, check_requirements, requirements
+from wdsvid.shards.format.foreign import Borrowing, borrowed
+from wdsvid.shards.format.requirements import FOREIGN, ROWS, check_requirements, requirements
 from wdsvid.shards.format.rows import (
     SampleRow,
     read_row,
@@ -26,7 +27,7 @@ from wdsvid.shards.format.rows import (
 )
 from wdsvid.shards.format.tables import MEDIA_MEMBER, read_media, write_tables
 from wdsvid.shards.format.track_members import read_tracks, write_tracks
-from wdsvid.storage.ranges import Bytes, MemoryBytes, all_of, crc_of
+from wdsvid.storage.ranges import Bytes, FileBytes, MemoryBytes, all_of, crc_of
 from wdsvid.view.video import Video
 
 Sample = dict[str, Any]
@@ -72,6 +73,7 @@ class Description:
     input_id: str
     input_digests: dict[str, str]
     fields: FieldListing | None = None
+    foreign: Borrowing | None = None
 
 
 def span_of(sample: Sample) -> Span | None:
@@ -94,7 +96,9 @@ def write_members(
     """Return every member but the MP4, by suffix."""
     rows, writer = description.rows, BlockWriter()
     shared = {
-        "requires": requirements(media) + [ROWS] * (len(rows) > 1),
+        "requires": requirements(media)
+        + [ROWS] * (len(rows) > 1)
+        + [FOREIGN] * bool(description.foreign),
         "source": description.source,
         "span": description.span.as_dict() if description.span else _WHOLE_VIDEO,
     }
@@ -110,6 +114,7 @@ def write_members(
     checksums = {suffix: crc_of(data) for suffix, data in members.items()}
     checksums[MEDIA_MEMBER] = media_crc
     more |= {"fields": description.fields._asdict()} if description.fields else {}
+    more |= {"foreign": description.foreign._asdict()} if description.foreign else {}
     tables = write_tables(writer, media, checksums, description.input_id, **more)
     return {**members, "frames.mp": tables}
 
@@ -130,8 +135,9 @@ def check_members(members: dict[str, Bytes]) -> None:
     """Check every byte of a sample that `read_sample` has accepted."""
     tables = BlockReader(members["frames.mp"], "frame table")
     tables.check()
+    lent = borrowed(members["frames.mp"], tables, check_all=True)
     with parsing("frame table"):
-        for suffix in sorted(set(MEMBERS) - {"frames.mp"}):
+        for suffix in sorted(set(MEMBERS) - {"frames.mp", *lent}):
             if crc_of(members[suffix]) != tables.directory["checksums"][suffix]:
                 raise Error(f"its {suffix} member fails its checksum. {RESTORE}")
 
@@ -149,8 +155,7 @@ def read_sample(
     """
     name = sample_name(shard, key)
     with about(name):
-        if missing := [suffix for suffix in MEMBERS if suffix not in members]:
-            raise Error(f"it has no {missing[0]} member. Write the shards with `wdsvid pack`.")
+        _require(members, MEMBERS[:-1])
         tables = BlockReader(members["frames.mp"], "frame table")
         has_rows = row_count(tables) > 1
         stored_key, number = split_key(key) if has_rows else (key, 0)
@@ -167,11 +172,15 @@ def read_sample(
                 row = SampleRow(
                     fields["caption"], *map(json.loads, (fields["label"], fields["meta"]))
                 )
+        lent = borrowed(members["frames.mp"], tables)
+        _require(members := members | lent, MEMBERS)
+        if isinstance(mp4 := lent.get(MEDIA_MEMBER), FileBytes):
+            name = sample_name(mp4.file.location, key)
         media = read_media(tables, members, name)
         shape = len(media.video.frames), media.video.picture.upright_size
         tracks = read_tracks(boxes, members["masks.mp"], name, *shape)
         listing = FieldListing.of(tables)
-        stored = Fields(shard, stored_key, listing, members["frames.mp"], media.video)
+        stored = Fields(shard, stored_key, listing, members["frames.mp"], media.video, lent)
     return {
         "__key__": key,
         "source": source,
@@ -181,6 +190,11 @@ def read_sample(
         **row._asdict(),
         "fields": stored,
     }
+
+
+def _require(members: dict[str, Bytes], suffixes: Sequence[str]) -> None:
+    if missing := [suffix for suffix in suffixes if suffix not in members]:
+        raise Error(f"it has no {missing[0]} member. Write the shards with `wdsvid pack`.")
 
 
 def _read_json(member: Bytes, tables: BlockReader) -> Any:

@@ -23,7 +23,8 @@ def find(subset: Subset) -> Found:
                 rows = list(group)
                 try:
                     places = catalog.locate(number, rows[0]).places
-                    each = list(packed_records(index.shard, key, places))
+                    foreign = catalog.shards[number].foreign
+                    each = list(packed_records(index.shard, key, places, foreign))
                 except Error as error:
                     found.refusals.append(Refusal(sources[rows[0]], str(error)))
                     continue

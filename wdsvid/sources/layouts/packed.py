@@ -10,29 +10,33 @@ from wdsvid.annotations.drafts import Draft, ReadyMasks
 from wdsvid.annotations.keypoints import keypoint_rows
 from wdsvid.annotations.tracks import every_part, given_annotated_frames, stored_masks
 from wdsvid.errors import about
+from wdsvid.shards.format.foreign import ForeignTar, shard_file
 from wdsvid.shards.format.rows import SampleRow
 from wdsvid.shards.format.sample import Sample, check_members, input_of, read_rows, read_sample
+from wdsvid.shards.format.tables import MEDIA_MEMBER
 from wdsvid.shards.format.tar_members import Places, members_at
 from wdsvid.sources.origins import PackedSample
 from wdsvid.sources.parsing.text import TextReader
 from wdsvid.sources.parsing.values import as_span
 from wdsvid.sources.record import Details, Record
 from wdsvid.storage.inputs import INPUTS
-from wdsvid.storage.ranges import File
 
 
 def is_packed(suffixes: Collection[str]) -> bool:
     return any(suffix in suffixes for suffix in ("frames.mp", "tracks.mp", "masks.mp"))
 
 
-def packed_records(location: str, key: str, places: Places) -> Iterator[Record]:
+def packed_records(
+    location: str, key: str, places: Places, foreign: ForeignTar | None = None
+) -> Iterator[Record]:
     """A record for each row that the members of `key` hold."""
-    members = members_at(File(location, INPUTS), places)
+    members = members_at(shard_file(location, INPUTS, foreign), places)
     samples = list(read_rows(location, key, members))
     sample = samples[0]
     input_id, digests = input_of(members)
     listed = tuple((suffix, *place) for suffix, place in places.items())
-    packed = PackedSample(location, key, listed, input_id, tuple(digests.items()))
+    lent = 0 if MEDIA_MEMBER in places else sample["video"].media.data.size
+    packed = PackedSample(location, key, listed, input_id, tuple(digests.items()), foreign, lent)
     span = sample["span"] and as_span(
         sample["span"]["start"], sample["span"]["end"], sample["span"]["unit"] == "frames"
     )
@@ -42,7 +46,7 @@ def packed_records(location: str, key: str, places: Places) -> Iterator[Record]:
 
 def read_packed(packed: PackedSample, verify: bool = False) -> Sample:
     places = {suffix: (offset, size) for suffix, offset, size in packed.places}
-    members = members_at(File(packed.location, INPUTS), places)
+    members = members_at(shard_file(packed.location, INPUTS, packed.foreign), places)
     sample = read_sample(packed.location, packed.key, members)
     if verify:
         with about(packed):

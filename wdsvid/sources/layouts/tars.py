@@ -13,10 +13,12 @@ from wdsvid.errors import Error, about
 from wdsvid.media.ingest.files import ingest, ingest_sound
 from wdsvid.redaction import redacted
 from wdsvid.shards.format.field_lookup import fields_location
+from wdsvid.shards.format.foreign import supplement_of
 from wdsvid.shards.format.index import index_location
 from wdsvid.shards.format.manifest import CARD_NAME, MANIFEST_NAME
 from wdsvid.shards.format.sample import Sample, sample_name
 from wdsvid.shards.format.tar_members import Places, members_at, tar_samples
+from wdsvid.sources.array_members import arrays_of, with_arrays
 from wdsvid.sources.companions import by_key, companions_of
 from wdsvid.sources.field_joining import with_field
 from wdsvid.sources.inventory import unused
@@ -68,7 +70,7 @@ def find(source: Source) -> Found:
     def records() -> Iterator[Record]:
         for tar in _tars_in(source):
             for one in str(tar), fields_location(str(tar)):
-                source.inventory.reserved.update([one, index_location(one)])
+                source.inventory.reserved.update([one, index_location(one), supplement_of(one)])
             name = tar.name
             try:
                 with about(tar), reading(tar):
@@ -83,10 +85,10 @@ def find(source: Source) -> Found:
 def _records(location: str, name: str, found: Found, source: Source) -> Iterator[Record]:
     data: Bytes = input_bytes(location)
     unzipped = _unzipped(data) if data.read(0, min(2, data.size)) == b"\x1f\x8b" else None
-    for key, places in _gathered(unzipped or data):
+    for key, places in gathered(unzipped or data):
         try:
             if not is_packed(places):
-                yield from _foreign_records(location, name, key, places, unzipped, found, source)
+                yield from foreign_records(location, name, key, places, unzipped, found, source)
             elif unzipped:
                 raise Error("it is in a shard of wdsvid's that is compressed. Decompress that.")
             else:
@@ -107,7 +109,7 @@ def _unzipped(data: Bytes, limit: int | None = None) -> Spool:
     return spool
 
 
-def _gathered(data: Bytes) -> Iterator[tuple[str, Places]]:
+def gathered(data: Bytes) -> Iterator[tuple[str, Places]]:
     """A key's members, wherever in the tar they are. What lies before any damage is whole."""
     samples, latest, damage = [], dict[str, Places](), None
     try:
@@ -175,7 +177,7 @@ def _by_image(
     return [roles | {"video": images[0]}]
 
 
-def _foreign_records(
+def foreign_records(
     location: str,
     tar: str,
     key: str,
@@ -215,14 +217,21 @@ def _foreign_records(
             sound = file(roles["sound"]) if "sound" in roles else None
             video = f".{roles['video'].removesuffix('.gz')}"
             record = Record(f"{tar}/{key}{video}", file(roles["video"]), details, sound=sound)
+            taken = [*roles.values()]
             for option in endings:
                 wanted = (video.rpartition(".")[0] + option.where)[1:].lower()
                 its = [
                     one for one in places if wanted in (one.lower(), one.lower().rpartition(".")[0])
                 ]
-                used.update(its)
+                taken += its
                 record = with_field(record, option, [*map(file, its)])
-            used.update(roles.values())
+            if source.options.in_place:
+                arrays = arrays_of(roles["video"], [one["video"] for one in videos], own)
+                taken += arrays.values()
+                record = with_arrays(record, {name: file(one) for name, one in arrays.items()})
+                files = (MediaFile(location, places[one], f"{key}.{one}") for one in taken)
+                record = record._replace(in_tar=tuple(files))
+            used.update(taken)
             yield record
     for suffix in sorted(places.keys() - used):
         kind = unused(f".{suffix.rpartition('.')[2].lower()}", "member")

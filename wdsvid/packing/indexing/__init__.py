@@ -1,0 +1,1 @@
+"""`wdsvid index`: making the tars of other programs a dataset, without copying them."""
