@@ -12,6 +12,7 @@ import pytest
 import torch
 
 import wdsvid
+from tests.foreign.tars import sample, write_tars
 from tests.helpers import free_port, invoke
 from tests.http_server import serving
 from tests.manual import PAGES, RELEASED_PAGES, blocks
@@ -44,6 +45,7 @@ def prepared(demo, tmp_path_factory):
         shutil.copytree(
             demo[0] / "videos", folder / name, ignore=shutil.ignore_patterns("walk_[123]*")
         )
+    write_tars(folder / "my_tars", [sample(0)])
     (folder / "scores.csv").write_text("source,score\n1.mp4,7\n2.mp4,9")
     (folder / "videos.csv").write_text("path\nvideos/walk_0.mp4")
     shutil.copy(folder / "videos/walk_0.mp4", folder / "clip.mkv")

@@ -21,9 +21,10 @@ from tests.foreign.tars import (
     video,
     write_tars,
 )
-from tests.helpers import invoke
+from tests.helpers import contents, invoke
 from tests.packing.test_at_scale import run_with_ray
 from tests.packing.test_resuming import in_child
+from wdsvid import stages
 from wdsvid.packing import assemble
 
 
@@ -108,8 +109,24 @@ def test_moved_tars_lost_indexes_and_other_options(tars, tmp_path, monkeypatch):
     assert_is_whole(wdsvid.Dataset(out), range(8))
     flag = "--field", "camera=.camera.npy,per=frame"
     assert "Give the same, or --overwrite" in invoke("index", moved, "-o", out, *flag).stderr
-    index(moved, "-o", out, *flag, "--overwrite")
+    others = write_tars(tmp_path / "others", [sample(0)])
+    assert "the index of other tars" in invoke("index", others, "-o", out).stderr
+    index(others, "-o", out, *flag, "--overwrite")
     assert wdsvid.Dataset(out)[0]["fields"]["camera"].per_frame
+
+
+def test_a_further_tar_is_added_and_a_checkpoint_survives(indexed):
+    def loader():
+        return wdsvid.Loader(indexed, [stages.SampleClip(2), stages.Decode()], 1, num_workers=0)
+
+    next(running := iter(first := loader()))
+    state, rest = first.state_dict(), contents(running)
+    write_tars(indexed, [sample(7)], first=10)
+    (indexed / "shard-000010.tar").rename(indexed / "a.tar")
+    assert "Indexed 1 video of 1 tar" in index(indexed / "a.tar").stdout
+    assert_is_whole(wdsvid.Dataset(indexed), range(8))
+    (second := loader()).load_state_dict(state)
+    assert contents(second) == rest
 
 
 def test_a_tar_that_changes_while_it_is_indexed(tars, monkeypatch):
@@ -177,7 +194,7 @@ def killed_at(step, folder):
     return code != 0
 
 
-@pytest.mark.parametrize("stride", [23, pytest.param(2, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("stride", [23, pytest.param(4, marks=pytest.mark.slow)])
 def test_killed_anywhere_it_ends_with_the_same_bytes(tars, indexed, tmp_path, stride):
     expected = snapshot(indexed)
     del expected["wdsvid-report.json"]

@@ -23,7 +23,7 @@ from tests.foreign.tars import (
     write_tars,
 )
 from tests.helpers import channels_last, contents, invoke, numbers, packed, sequential
-from tests.http_server import serving
+from tests.http_server import Handler, serving
 from tests.make_hard_videos import paint
 from tests.packing.test_resuming import in_child
 from tests.scenes import numbered_jpegs, write_video, write_wav
@@ -210,8 +210,6 @@ def test_unusual_and_bad_samples(tmp_path):
 
 
 def test_a_remote_manifest_does_not_send_credentials_to_another_host(tars, tmp_path, monkeypatch):
-    from tests.http_server import Handler
-
     seen = set()
 
     def noting(self, get=Handler.do_GET):

@@ -96,7 +96,8 @@ class IndexSummary(Summary):
 
     def __str__(self) -> str:
         tars = f"{counted(self.shards, 'tar')}, adding {decimal(self.size_bytes)}"
-        lines = [f"Indexed {self.contents} of {tars} in {self.out}", *self.notes]
+        done = f"{self.contents} of {tars}" if self.packed else "nothing new"
+        lines = [f"Indexed {done} in {self.out}", *self.notes]
         if self.already_packed:
             lines.append(f"{counted(self.already_packed, 'sample')} had been indexed before.")
         return self._with_refusals(lines)

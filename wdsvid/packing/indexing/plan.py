@@ -5,6 +5,7 @@ import json
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from wdsvid.errors import Error, UsageError, about, counted
 from wdsvid.packing.output import REPORT_NAME, Output
@@ -35,8 +36,13 @@ class TarJob:
         return split(self.tar.location)[1]
 
 
-def tars_at(given: str) -> tuple[str, list[str]]:
-    """The folder, and the names of its tars, or of those that a name or brace pattern gives."""
+class NamedTars(NamedTuple):
+    folder: str
+    names: list[str]
+    are_all: bool  # A name or a brace pattern says nothing of the folder's other tars.
+
+
+def tars_at(given: str) -> NamedTars:
     location = str(path_of(given))
     if is_url(location) and (
         is_chained(location) or redacted(location) != location or "?" in given
@@ -51,7 +57,7 @@ def tars_at(given: str) -> tuple[str, list[str]]:
         folders, names = zip(*map(split, expand(location)), strict=True)
         if len(set(folders)) > 1:
             raise UsageError(f"{location}: its tars are in several folders. Index each by itself.")
-        return folders[0], [*dict.fromkeys(names)]
+        return NamedTars(folders[0], [*dict.fromkeys(names)], False)
     if is_http(location):
         raise UsageError(
             f"{location}: a web server lists no files. Give a pattern, such as "
@@ -60,7 +66,7 @@ def tars_at(given: str) -> tuple[str, list[str]]:
     with reading(location):
         forget_listings(path_of(location))
     files = listing(path_of(location))[1]
-    return location, [name for name in files if name.lower().endswith(TAR_SUFFIXES)]
+    return NamedTars(location, [one for one in files if one.lower().endswith(TAR_SUFFIXES)], True)
 
 
 class TarPlan:
@@ -68,8 +74,7 @@ class TarPlan:
 
     def __init__(
         self,
-        folder: str,
-        names: list[str],
+        tars: NamedTars,
         output: Output,
         settings: Settings,
         options: str,
@@ -83,6 +88,10 @@ class TarPlan:
                 f"{output.location}: it was indexed with the options {min(others)}, and not "
                 f"{options}. Give the same, or --overwrite to index every tar again."
             )
+        folder, names = tars.folder, tars.names
+        if not (tars.are_all or overwrite):
+            earlier_tars = (split(one.location) for one in known.values())
+            names = [*dict.fromkeys(names + [name for its, name in earlier_tars if its == folder])]
         places = {name: place for place, name in enumerate(listed)}  # Checkpoints depend on it.
         names = sorted(names, key=lambda name: places.get(supplement_of(name), len(places)))
         found = each(_tar_at, [f"{folder}/{name}" for name in names], is_url(folder))
@@ -97,10 +106,17 @@ class TarPlan:
             earlier = replace(listed[own], location=own) if own in known and not overwrite else None
             tar = replace(tar, options=options)
             self.jobs.append(TarJob(len(self.jobs), tar, url, fingerprint, earlier, refused[name]))
+        sizes = {supplement_of(job.name): job.tar.size for job in self.jobs}
+        for name, one in () if overwrite else known.items():
+            if split(one.location)[0] != folder and sizes.get(name) != one.size:
+                raise Error(
+                    f"{output.location}: it holds the index of other tars, such as {one.location}. "
+                    "Give -o another folder, or --overwrite to replace that index."
+                )
         self.identity = hashlib.sha256(
             "".join(job.fingerprint for job in self.jobs).encode()
         ).hexdigest()
-        gone = sorted(known.keys() - {supplement_of(job.name) for job in self.jobs})
+        gone = sorted(known.keys() - sizes.keys())
         self._notes = [
             f"{counted(len(gone), 'tar')}, such as {name}, left the dataset."
             for name in (split(known[one].location)[1] for one in gone[:1])

@@ -58,7 +58,7 @@ def index(
     given = {"encoding": encoding, "fault_tol": fault_tol, "fields": fields, "images": images}
     chosen = {name: one for name, one in (given | {"no_audio": no_audio}).items() if one}
     with explaining_failures(out or location):
-        folder, names = tars_at(location)
+        folder, names, _ = tars = tars_at(location)
         output = Output(out or folder)
         if out and _is_same(output.location, folder):
             output = Output(folder)
@@ -78,10 +78,8 @@ def index(
         choice = Choice(no_audio=no_audio)
         settings = Settings(0, False, fault_tol, Fraction(30), None, encoding, choice)
         options = Options(images=images, fields=field_options(fields), in_place=True)
-        for option in (one for one in options.fields if not one.is_ending):
-            raise UsageError(
-                f"field {option.name}: give the ending of its members, such as .{option.name}.npy."
-            )
+        for name, *_ in (one for one in options.fields if not one.is_ending):
+            raise UsageError(f"field {name}: give the ending of its members, such as .{name}.npy.")
         session = _IndexSession(
             output=output,
             workers=workers,
@@ -95,7 +93,7 @@ def index(
         )
         session.check_unused()
         text = json.dumps(chosen, sort_keys=True)
-        plan = TarPlan(folder, names, output, settings, text, overwrite)
+        plan = TarPlan(tars, output, settings, text, overwrite)
         outline = plan.outline(session.task[1] if session.task else 1)
         for refusal in outline.refusals if not session.task or not session.task[0] else ():
             announce(refusal)

@@ -50,6 +50,9 @@ class ForeignTar:
     def stamp(self, store: Store) -> Stamp:
         """As it is now, provided that it still has its size."""
         try:
+            # fsspec answers from old listings. The Hub's are kept, as it limits requests.
+            if is_url(self.location) and not self.location.startswith("hf://"):
+                store.ask(self.location, lambda one: one.filesystem.invalidate_cache(one.path))
             stamp = stamp_of(self.location, store)
         except (FileNotFoundError, MissingFileError) as error:
             raise MissingFileError(
