@@ -177,7 +177,7 @@ def test_its_workers_end_with_it(videos, whole, tmp_path, how):
 def test_a_second_pack_into_the_same_folder_is_turned_away(videos, tmp_path):
     with stalled_pack(videos, tmp_path / "out"):
         for options in ({}, {"overwrite": True, "shuffle": True}, {"task": "1/2"}):
-            with pytest.raises(wdsvid.Error, match="another `wdsvid pack` is writing"):
+            with pytest.raises(wdsvid.Error, match="another pack, index or layer is writing"):
                 wdsvid.pack(videos, tmp_path / "out", **OPTIONS | options)
         assert (tmp_path / "out/.packing/plan.json").exists()
 

@@ -82,5 +82,5 @@ class Locks:
     def _busy(self) -> Error:
         folder = self._file and self._file.parent.parent
         return Error(
-            f"{folder}: another `wdsvid pack` or layer is writing there. Wait for it, or stop it."
+            f"{folder}: another pack, index or layer is writing there. Wait for it, or stop it."
         )
