@@ -21,7 +21,7 @@ LAYERS = [
         "fields",
     ),
     *("packing", "sources", "shards", "annotations", "view", "media.write", "media.ingest"),
-    *("media.read", "media", "storage", "display", "watchdog", "errors", "redaction"),
+    *("media.read", "media", "storage", "display", "streams", "watchdog", "errors", "redaction"),
 ]
 TREES = {
     ".".join(path.relative_to(PACKAGE).with_suffix("").parts).removesuffix(".__init__"): ast.parse(

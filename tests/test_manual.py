@@ -18,7 +18,7 @@ CALLABLES = {
     for home in HOMES
     for name in home.__all__
     if callable(value := getattr(home, name)) and not name.endswith("Error")
-}
+} | {"stream": wdsvid.Dataset.stream}
 
 
 def section(page, heading):
@@ -64,6 +64,7 @@ def test_stages_take_the_arguments_that_they_are_shown_with():
         ("storage.md", "Remote storage", "Dataset"),
         ("stages.md", "SampleClip", "SampleClip"),
         ("stages.md", "Decode", "Decode"),
+        ("webdataset.md", "Streams", "stream"),
         ("layers.md", "Cached latents", "compute_layer"),
         *(("presets.md", name, name) for name in wdsvid.presets.__all__),
     ],

@@ -31,6 +31,7 @@ SUITES = (
     "remote",
     "layers",
     "foreign",
+    "stream",
     "scale",
     "transcode",
 )

@@ -7,8 +7,8 @@ public interface.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from wdsvid import display
-from wdsvid.errors import Error, UsageError
+from wdsvid import display, streams
+from wdsvid.errors import Error, UsageError, warn_and_skip
 
 if TYPE_CHECKING:
     from wdsvid import presets, stages
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from wdsvid.explore.views import show
     from wdsvid.loading.loader import Loader
     from wdsvid.loading.order.buckets import Bucket
+    from wdsvid.loading.streaming.collation import collate
     from wdsvid.packing.layers.adding import add_layer
     from wdsvid.packing.run import pack
     from wdsvid.samples.randomness import rng
@@ -33,6 +34,7 @@ __all__ = [
     "UsageError",
     "Video",
     "add_layer",
+    "collate",
     "compute_layer",
     "draw_keypoints",
     "pack",
@@ -40,6 +42,7 @@ __all__ = [
     "rng",
     "show",
     "stages",
+    "warn_and_skip",
 ]
 
 # Imported on first use: torch takes seconds to load, and packing does not need it.
@@ -49,6 +52,7 @@ _HOMES = {
     "Loader": "wdsvid.loading.loader",
     "Video": "wdsvid.view.video",
     "add_layer": "wdsvid.packing.layers.adding",
+    "collate": "wdsvid.loading.streaming.collation",
     "compute_layer": "wdsvid.computing.run",
     "draw_keypoints": "wdsvid.explore.overlays",
     "show": "wdsvid.explore.views",
@@ -57,6 +61,7 @@ _HOMES = {
 }
 
 display.register(lambda shown: import_module("wdsvid.explore.views").as_html(shown))
+streams.register(lambda: import_module("wdsvid.loading.streaming.stream").stream_of)
 
 if not TYPE_CHECKING:  # Type checkers would otherwise accept any misspelt name.
 

@@ -1,5 +1,6 @@
 """The exceptions that wdsvid raises."""
 
+import logging
 import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -12,8 +13,8 @@ from wdsvid.redaction import redacted
 _UNSHOWABLE = re.compile(r"[\0-\t\v-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 SKIP_REMEDY = (
-    "A Loader leaves such videos out; under stock webdataset, pass "
-    "handler=webdataset.warn_and_continue to .map()."
+    "A Loader leaves such videos out, and so does dataset.stream(pipeline=...); under stock "
+    "webdataset, pass handler=wdsvid.warn_and_skip to .map()."
 )
 
 
@@ -47,6 +48,19 @@ class Outage(Exception):
 
     `pack` raises it again as an `UnavailableError`.
     """
+
+
+def warn_and_skip(error: Exception) -> bool:
+    """A webdataset handler that logs a sample that is damaged or unsuitable, and goes on at once.
+
+    Args:
+        error: It is raised again if skipping would not help: a wrong pipeline, storage that is
+            down, or anything but a `wdsvid.Error`.
+    """
+    if not isinstance(error, Error) or isinstance(error, UsageError | UnavailableError):
+        raise error
+    logging.getLogger("wdsvid").warning("wdsvid skipped %s", str(error).replace(SKIP_REMEDY, ""))
+    return True
 
 
 @contextmanager

@@ -60,6 +60,7 @@ def test_every_stage_is_above_or_in_a_preset_and_pickles():
         *presets.frame_pairs(),
         *presets.audio_visual(sample_rate=16000, mel=True),
         wdsvid.stages.Apply(torch.neg),
+        wdsvid.stages.Compose([Decode()]),
         wdsvid.stages.Load("depth"),
         wdsvid.stages.PickCaption("captions", [1, 2]),
         wdsvid.stages.RandomResizedCrop(8),

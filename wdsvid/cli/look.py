@@ -55,6 +55,8 @@ def info(
         click.echo("\nlayers (used only if named, as with --layer)")
     for layer in overview.layers:
         click.echo(f"  {one_line(str(layer))}")
+    if overview.pattern:
+        click.echo(f"\nshards, as a pattern for webdataset\n  {one_line(overview.pattern)}")
     for warning in overview.warnings:
         click.echo(f"\nWarning. {warning}")
 

@@ -16,6 +16,7 @@ from wdsvid.packing.layers.inspecting import LayerFacts, layers_of
 from wdsvid.shards.dataset import Dataset, indexed_facts, subset_of, table_of
 from wdsvid.shards.format.facts import FIELD_KINDS
 from wdsvid.shards.format.index import Index
+from wdsvid.shards.patterns import pattern_of
 from wdsvid.shards.subset import Mask
 
 _LONG_GOP = 100
@@ -28,6 +29,7 @@ class Overview:
     samples: int
     videos: int  # The rows of one count once, here and in `frames` and `seconds`.
     shards: int
+    pattern: str | None  # That names every shard, for webdataset.
     size_bytes: int
     frames: int
     seconds: float
@@ -67,6 +69,7 @@ def overview_of(dataset: Dataset, clip_frames: int = 49) -> Overview:
         samples=len(subset),
         videos=int(is_first.sum()),
         shards=len(subset.counts),
+        pattern=pattern_of([(one.foreign or one).location for one in subset.catalog.shards]),
         size_bytes=sum(
             tar.size
             for one in subset.catalog.shards

@@ -14,7 +14,6 @@ from wdsvid.explore.levels import Levels
 from wdsvid.explore.overview import overview_of
 from wdsvid.explore.pictures import sheet_of, write_film
 from wdsvid.explore.scenes import Scene, spread
-from wdsvid.loading.steering import steered
 from wdsvid.packing.ownership import save_preview
 from wdsvid.samples.batches import is_batch, split
 from wdsvid.samples.randomness import SEED, derive_seed
@@ -22,6 +21,8 @@ from wdsvid.shards.dataset import Dataset
 from wdsvid.shards.format.sample import Sample
 from wdsvid.stages import Normalize, Parse
 from wdsvid.stages.base import Transform
+from wdsvid.stages.compose import flattened
+from wdsvid.stages.steering import steered
 from wdsvid.view.video import Video
 
 SUFFIXES = (".png", ".mp4", ".html")
@@ -88,7 +89,7 @@ def show(
     """
     check_integer("size", size, 16)
     check_integer("max_frames", max_frames)
-    stages = steered(list(pipeline or ()))
+    stages = steered(flattened(pipeline or ()))
     known: list[Levels] = [(one.mean, one.std) for one in stages if isinstance(one, Normalize)]
     if mean is not None or std is not None:
         known.insert(0, (0 if mean is None else mean, 1 if std is None else std))

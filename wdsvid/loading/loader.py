@@ -26,13 +26,13 @@ from wdsvid.loading.runtime.epoch import Delivery, Epoch, Report
 from wdsvid.loading.runtime.pipeline import Pipeline, Stages, pipelines_of, run_stages
 from wdsvid.loading.runtime.stats import Stats
 from wdsvid.loading.runtime.workers import Workers
-from wdsvid.loading.steering import Needs
 from wdsvid.media.buffers import Pool, allocating_from
 from wdsvid.samples.batches import BOOKKEEPING, COLLATED
 from wdsvid.samples.randomness import derive_seed
 from wdsvid.shards.dataset import subset_of
 from wdsvid.shards.format.sample import Sample
 from wdsvid.stages.base import Transform
+from wdsvid.stages.steering import Needs
 from wdsvid.stages.tensors import is_cuda
 
 _log = logging.getLogger("wdsvid")

@@ -16,15 +16,17 @@ def frame_pairs(
     decode_lossy: bool = False,
     dtype: torch.dtype = torch.uint8,
     device: Device = None,
-) -> list[Transform]:
+) -> stages.Compose:
     """A window of consecutive frames or, with `bi_frame`, two frames of one and their `real_t`."""
     times = {"real_t": "pair_times"} if bi_frame else {}
-    return [
-        stages.SampleWindow(num_frames, pair=bi_frame),
-        stages.Decode(channels_last=True, threads=0 if decode_lossy else 1),
-        *_delivery(dtype, device),
-        stages.Select("frame_indices", frames="video", frame_idx="anchor_indices", **times),
-    ]
+    return stages.Compose(
+        [
+            stages.SampleWindow(num_frames, pair=bi_frame),
+            stages.Decode(channels_last=True, threads=0 if decode_lossy else 1),
+            *_delivery(dtype, device),
+            stages.Select("frame_indices", frames="video", frame_idx="anchor_indices", **times),
+        ]
+    )
 
 
 def audio_visual(
@@ -41,7 +43,7 @@ def audio_visual(
     mel: bool = False,
     dtype: torch.dtype = torch.uint8,
     device: Device = None,
-) -> list[Transform]:
+) -> stages.Compose:
     """A clip's `frames`, and as `audio` each frame's own sound. -1 keeps a rate or a size."""
     if mel and sample_rate != 16000:
         raise UsageError(
@@ -55,17 +57,20 @@ def audio_visual(
         size = (None if side == -1 else side for side in (height, width))
         pipeline += [stages.Resize(*size, fit="stretch")]
     rate = None if sample_rate == -1 else sample_rate
-    return [
-        *pipeline,
-        stages.AddAudio(rate, mono=mono, form="joined" if concatenate else "chunks"),
-        # The loader's workers fill the cores, so the automatic choice is one thread.
-        stages.Decode(channels_last=True, threads=num_threads or 1),
-        *([stages.MelSpectrogram()] if mel else []),
-        *_delivery(dtype, device),
-        stages.Select(
-            *("audio", "sample_rate", "frame_indices", "patched", *["mel"] * mel), frames="video"
-        ),
-    ]
+    return stages.Compose(
+        [
+            *pipeline,
+            stages.AddAudio(rate, mono=mono, form="joined" if concatenate else "chunks"),
+            # The loader's workers fill the cores, so the automatic choice is one thread.
+            stages.Decode(channels_last=True, threads=num_threads or 1),
+            *([stages.MelSpectrogram()] if mel else []),
+            *_delivery(dtype, device),
+            stages.Select(
+                *("audio", "sample_rate", "frame_indices", "patched", *["mel"] * mel),
+                frames="video",
+            ),
+        ]
+    )
 
 
 def _delivery(dtype: torch.dtype, device: Device) -> list[Transform]:

@@ -5,8 +5,8 @@ from typing import Literal
 import torch
 
 from wdsvid import stages
-from wdsvid.loading.steering import steered
 from wdsvid.stages.base import Transform
+from wdsvid.stages.steering import steered
 
 _SHORTEST_VIDEO = 49
 _FACE_SIZE = 480
@@ -36,7 +36,7 @@ def identity(
     crop: Literal["center", "random", "subject"] | None = None,
     dtype: torch.dtype = torch.float32,
     device: str | int | torch.device | None = None,
-) -> list[Transform]:
+) -> stages.Compose:
     """Clips with a prompt and, with `is_train_face`, one person's masks and face crops.
 
     A `dtype` of torch.uint8 leaves pixels as they are decoded. docs/presets.md lists the outputs.
@@ -96,4 +96,5 @@ def identity(
         pipeline += [stages.Normalize(0.5, 0.5, dtype=dtype)]
         if faces:  # As floats, but still from 0 to 255.
             pipeline += [stages.Normalize(0, 1 / 255, dtype=dtype, keys=tuple(faces.values()))]
-    return steered([*pipeline, stages.Select("frame_indices", **outputs, **faces)])
+    pipeline += [stages.Select("frame_indices", **outputs, **faces)]
+    return stages.Compose(steered(pipeline))

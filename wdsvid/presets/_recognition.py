@@ -38,7 +38,7 @@ def recognition(
     threed_data: bool = False,
     dtype: torch.dtype = torch.float32,
     device: str | int | torch.device | None = None,
-) -> list[Transform]:
+) -> stages.Compose:
     """`inputs`, by modality and all from one draw, and `label`. docs/presets.md has the shapes."""
     modalities = [modality] if isinstance(modality, str) else list(modality)
     check_choice("version", version, ("v1", "v2"))
@@ -97,4 +97,5 @@ def recognition(
     else:
         pipeline += [stages.StackFrames(colour + flow)]
     kept = "label", "frame_indices", *["has_audio"] * has_sound
-    return [*pipeline, stages.Select(*kept, inputs={one: _KEYS[one] for one in modalities})]
+    pipeline += [stages.Select(*kept, inputs={one: _KEYS[one] for one in modalities})]
+    return stages.Compose(pipeline)

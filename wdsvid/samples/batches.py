@@ -26,6 +26,23 @@ def is_batch(sample: Sample) -> bool:
     return isinstance(sample.get("__key__"), list)
 
 
+def carried_over(sample: Sample, result: Sample) -> Sample:
+    """Keep a user's stage from losing the sample's key or its seed."""
+    carried = ("__key__", DATASET, PADDING, *BOOKKEEPING, *TRACE)
+    return result | {key: sample[key] for key in carried if key in sample and key not in result}
+
+
+def as_our_batch(batch: Sample) -> Sample:
+    """webdataset's `batched` makes arrays of numbers, and torch's collation a tensor of seeds."""
+    if isinstance(batch.get(SEED), list):
+        return batch
+    ours = {name: as_tensor(value) for name, value in batch.items()}
+    for name, value in ours.items():
+        if isinstance(value, np.ndarray) or (name == SEED and torch.is_tensor(value)):
+            ours[name] = value.tolist()
+    return ours
+
+
 def collate(samples: Sequence[Sample], memory: BatchMemory | None = None) -> Sample:
     """Stack numbers, and arrays of one shape, also in a dict. Everything else becomes a list."""
     names = dict.fromkeys(name for sample in samples for name in sample)
@@ -34,20 +51,20 @@ def collate(samples: Sequence[Sample], memory: BatchMemory | None = None) -> Sam
         if name in BOOKKEEPING:
             batch[name] = [sample.get(name, "") for sample in samples]
             continue
-        if lacking := [sample["__key__"] for sample in samples if name not in sample]:
+        if lacking := [one.get("__key__", n) for n, one in enumerate(samples) if name not in one]:
             raise UsageError(
                 f"sample {lacking[0]} has no {name!r}, but others in its batch do. Make every "
                 "stage return the same keys for every sample."
             )
-        batch[name] = _stack([sample[name] for sample in samples], memory)
+        batch[name] = stack([sample[name] for sample in samples], memory)
     return batch
 
 
-def _stack(values: list[Any], memory: BatchMemory | None) -> Any:
+def stack(values: list[Any], memory: BatchMemory | None = None) -> Any:
     if all(isinstance(value, int | float | np.number | np.bool_) for value in values):
         return _stack_numbers(values)
     if all(_is_tensors(value) and value.keys() == values[0].keys() for value in values):
-        return {name: _stack([value[name] for value in values], memory) for name in values[0]}
+        return {name: stack([value[name] for value in values], memory) for name in values[0]}
     values = [as_tensor(value) for value in values]
     if all(torch.is_tensor(value) and value.shape == values[0].shape for value in values):
         return _stack_tensors(values, memory)
@@ -102,7 +119,7 @@ def _is_tensors(value: Any) -> bool:
 
 
 def split(batch: Sample) -> list[Sample]:
-    count = len(batch["__key__"])
+    batch, count = as_our_batch(batch), len(batch["__key__"])
 
     def item(value: Any, position: int) -> Any:
         if type(value) is dict:
@@ -119,6 +136,7 @@ def _is_rows(value: Any, count: int) -> bool:
 
 def each_sample(change: Callable[[Sample], Sample], batch: Sample) -> Sample:
     """What belongs to the batch as a whole stays as it is."""
+    batch = as_our_batch(batch)
     results, count = [*map(change, split(batch))], len(batch["__key__"])
     shared = {
         name: value

@@ -1,10 +1,14 @@
 """Randomness that travels in the sample."""
 
 import hashlib
+import os
 import secrets
+from functools import lru_cache
+from itertools import count
 from typing import Any
 
 import numpy as np
+import torch
 
 from wdsvid.samples.state import change_state, state_of
 
@@ -19,6 +23,17 @@ def derive_seed(*parts: object) -> int:
 
 def fresh_seed() -> int:
     return secrets.randbits(63)  # Unlike global generators, this differs between forked workers.
+
+
+def next_seed(key: str) -> int:
+    """Another at each call. It follows torch's seed, but takes nothing from the model's stream."""
+    seed = torch.initial_seed()  # A DataLoader draws a new one for each worker that it starts.
+    return derive_seed(seed, next(_calls(seed, os.getpid())), key)
+
+
+@lru_cache(maxsize=1024)
+def _calls(seed: int, process: int) -> "count[int]":
+    return count()
 
 
 def rng(sample: dict[str, Any], name: str) -> np.random.Generator:

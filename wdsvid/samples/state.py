@@ -23,6 +23,7 @@ Kinds = Mapping[KeyPath, Kind]
 @dataclass(frozen=True, eq=False)
 class State:
     draws: tuple[str, ...] = ()  # The names that `rng` has been given.
+    epoch: int = 0  # Which pass of a stream it is from, for `Parse`.
 
     # Before `Decode`, when the view is that of `video`.
     parts: tuple[str, ...] = ()  # Of `track`, that are followed.

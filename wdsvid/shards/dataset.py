@@ -6,7 +6,7 @@ import json
 import logging
 import operator
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import compress
 from pathlib import Path
 from typing import Any, Literal, overload
@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 
 import numpy as np
 
+from wdsvid import streams
 from wdsvid.display import Displayable
 from wdsvid.errors import (
     Error,
@@ -167,6 +168,45 @@ class Dataset(Displayable):
         else:
             raise UsageError(f"a mask needs a boolean for each of the {len(self)} samples.")
         return self._only(kept)
+
+    def stream(
+        self,
+        seed: int = 0,
+        shuffle: bool = True,
+        *,
+        pipeline: Iterable[Callable[[Sample], Sample]] | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        process_group: Any = None,
+        handler: Callable[[Exception], bool] | None = None,
+        prefetch: int | None = None,
+    ) -> Any:
+        """Return a `webdataset.DataPipeline` of lazy samples, with the fluid interface.
+
+        Ranks and workers share the samples. Every pass draws anew, and `set_epoch` chooses one.
+
+        Args:
+            seed: With the epoch, it decides the order and every random draw.
+            shuffle: False keeps the dataset's order.
+            pipeline: Samples that these stages cannot use are left out. It does not run them:
+                give them to `map` too.
+            rank: This process's number among those that share the data; by default torch's.
+            world_size: How many they are.
+            process_group: A group to take the rank and the world size from.
+            handler: As in webdataset, for samples that cannot be opened. By default they raise.
+            prefetch: Samples whose bytes each worker fetches ahead; by default 16 from URLs.
+        """
+        return streams.make(
+            self,
+            seed=seed,
+            shuffle=shuffle,
+            pipeline=pipeline,
+            rank=rank,
+            world_size=world_size,
+            process_group=process_group,
+            handler=handler,
+            prefetch=prefetch,
+        )
 
     def _only(self, kept: Mask) -> "Dataset":
         pieces = iter(np.split(kept, np.cumsum(self._subset.counts)))

@@ -5,6 +5,7 @@ from wdsvid.stages.apply import Apply
 from wdsvid.stages.audio import AddAudio, AddAudioWindow
 from wdsvid.stages.base import Stage
 from wdsvid.stages.captions import DropCaption, PickCaption, PrefixCaption
+from wdsvid.stages.compose import Compose
 from wdsvid.stages.decode import Decode
 from wdsvid.stages.faces import CropFaces, PickReferences
 from wdsvid.stages.geometry import (
@@ -34,6 +35,7 @@ __all__ = [
     "AddRgbDiff",
     "Apply",
     "CenterCrop",
+    "Compose",
     "CropFaces",
     "Decode",
     "DropCaption",

@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 
 from wdsvid.errors import UsageError, about
 from wdsvid.fields.pixels import Clip
-from wdsvid.samples.batches import each_sample, is_batch
+from wdsvid.samples.batches import as_our_batch, each_sample, is_batch
 from wdsvid.samples.state import state_of
 from wdsvid.shards.format.sample import Sample, sample_name
 from wdsvid.view.video import Video
@@ -62,8 +62,10 @@ class Stage:
         if "video" not in sample and "mp4" in sample:
             raise self._must_follow("Parse")
         self._check_place(_keys_of(sample))
-        if is_batch(sample) and not self.takes_batches:
-            return each_sample(self, sample)
+        if is_batch(sample):
+            if not self.takes_batches:
+                return each_sample(self, sample)
+            sample = as_our_batch(sample)
         with about(describe(sample)):
             result = self.apply(dict(sample))
         if not isinstance(result, dict):

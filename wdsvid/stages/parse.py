@@ -3,10 +3,12 @@
 import logging
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from wdsvid.errors import Error, UsageError, about
-from wdsvid.samples.randomness import SEED, derive_seed, fresh_seed
+from wdsvid.errors import Error, UsageError, about, check_integer
+from wdsvid.samples.randomness import SEED, derive_seed, next_seed
+from wdsvid.samples.shared import SharedNumbers
+from wdsvid.samples.state import state_of
 from wdsvid.shards.format.blocks import BlockReader
 from wdsvid.shards.format.sample import Sample, read_sample, row_keys, sample_name
 from wdsvid.sources.layouts.packed import is_packed
@@ -23,8 +25,9 @@ _IS_ONE_ROW = "__is_one_row__"
 class Parse(BuiltIn):
     """Turn the members that `webdataset.WebDataset` yields into a sample.
 
-    The sample's seed is fresh each time, or derived from `seed` and the key. A `Loader` parses and
-    seeds samples itself, so there this stage only applies `seed`.
+    The sample's seed is another each time, and follows torch's. Or it is derived from `seed`, the
+    key and the epoch. A `Loader` and a stream parse and seed samples themselves, so there this
+    stage only applies `seed`.
 
     In tars that wdsvid did not write, each video is decoded once to learn its frames. A sample
     with no video is logged and becomes None, which webdataset drops. Shards with rows need
@@ -32,8 +35,23 @@ class Parse(BuiltIn):
     """
 
     seed: int | None = None
+    _epoch: SharedNumbers | None = field(default=None, init=False, repr=False, compare=False)
 
     phase = "lazy"
+
+    def __post_init__(self) -> None:
+        if self.seed is not None:
+            object.__setattr__(self, "_epoch", SharedNumbers(1))
+
+    def set_epoch(self, epoch: int) -> None:
+        """Make `seed` give other draws, also in workers that are running.
+
+        Args:
+            epoch: Until this is called, it is 0.
+        """
+        check_integer("epoch", epoch, 0)
+        if self._epoch:
+            self._epoch.values[0] = epoch
 
     @staticmethod
     def rows(samples: Iterable[Sample]) -> Iterator[Sample]:
@@ -76,10 +94,11 @@ class Parse(BuiltIn):
         return super().__call__(sample)
 
     def apply(self, sample: Sample) -> Sample:
-        if self.seed is not None:
-            sample[SEED] = derive_seed(self.seed, sample["__key__"])
+        if self._epoch:
+            epoch = state_of(sample).epoch or int(self._epoch.values[0])
+            sample[SEED] = derive_seed(self.seed, sample["__key__"], *[epoch] * bool(epoch))
         elif SEED not in sample:
-            sample[SEED] = fresh_seed()
+            sample[SEED] = next_seed(sample.get("__key__", ""))
         return sample
 
 

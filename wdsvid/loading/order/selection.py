@@ -12,13 +12,13 @@ from wdsvid.annotations.coverage import coverage_text, people_in
 from wdsvid.errors import Error, UnavailableError
 from wdsvid.loading.order.buckets import Bucket, best_buckets
 from wdsvid.loading.recorded import is_as_recorded
-from wdsvid.loading.steering import Needs, Timing
 from wdsvid.shards.catalog import Catalog, each
 from wdsvid.shards.conditions import Condition
 from wdsvid.shards.format.index import Index
 from wdsvid.shards.subset import Mask, Subset
 from wdsvid.stages.base import Transform
 from wdsvid.stages.sampling import SampleClip
+from wdsvid.stages.steering import Needs, Timing
 
 _log = logging.getLogger("wdsvid")
 

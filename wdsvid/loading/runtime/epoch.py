@@ -5,7 +5,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, islice
@@ -17,6 +17,7 @@ import webdataset
 
 from wdsvid.errors import Error, UnavailableError, UsageError, about
 from wdsvid.loading.order.schedule import EpochOrder, Schedule, Slot
+from wdsvid.loading.runtime.ahead import fetch_threads
 from wdsvid.loading.runtime.pipeline import Pipeline, run_stages
 from wdsvid.loading.runtime.stats import Stats
 from wdsvid.media.buffers import BatchMemory, Pool, allocating_from
@@ -27,7 +28,6 @@ from wdsvid.shards.format.sample import Sample
 from wdsvid.stages.base import describe, is_pure
 from wdsvid.stages.decode import Decode, prefetched
 from wdsvid.stages.load import loaded_by
-from wdsvid.storage.faults import interest
 from wdsvid.storage.ranges import File
 
 _MOST_SPARES = 32  # For one slot. Beyond that, the damage is not the odd sample.
@@ -89,17 +89,13 @@ class Epoch:
         if not self.prefetch:
             yield from ((task, None) for task in tasks)
             return
-        abandoned = threading.Event()
-        pool = ThreadPoolExecutor(
-            self.prefetch, "wdsvid-fetch", setattr, (interest, "lost", abandoned)
-        )
         ahead: deque[tuple[Task, Future[Sample]]] = deque()
         catalogs = (one.catalog for lane in self.schedule.lanes for one in lane.sources)
         is_ours = all(is_pure(stage) for one in self.pipelines for stage in one.planning)
         # Handing a sample to a thread costs more than reading it from a quick disk.
         for_threads = 0 if is_ours and not any(one.is_remote for one in catalogs) else inf
         slow_in_a_row = 0
-        try:
+        with fetch_threads(self.prefetch) as pool:
             for task in tasks:
                 if (for_threads := for_threads - 1) >= 0:
                     ahead.append((task, pool.submit(self._plan, task)))
@@ -111,9 +107,6 @@ class Epoch:
                     yield ahead.popleft()
             while ahead:
                 yield ahead.popleft()
-        finally:
-            abandoned.set()
-            pool.shutdown(wait=False, cancel_futures=True)
 
     def _planned_here(self, task: Task) -> Future[Sample]:
         future: Future[Sample] = Future()

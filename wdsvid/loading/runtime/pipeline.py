@@ -9,12 +9,11 @@ from typing import Any, cast
 from wdsvid.errors import UsageError, about
 from wdsvid.loading.order.buckets import Bucket
 from wdsvid.loading.runtime.stats import Stats
-from wdsvid.loading.steering import steered
-from wdsvid.samples.batches import BOOKKEEPING, DATASET, PADDING, TRACE
+from wdsvid.samples.batches import carried_over
 from wdsvid.shards.format.sample import Sample
-from wdsvid.stages.base import BuiltIn, Stage, Transform, check_order, describe, is_pure
+from wdsvid.stages.base import BuiltIn, Transform, check_order, describe, is_pure
+from wdsvid.stages.compose import Compose, prepared
 from wdsvid.stages.decode import Decode
-from wdsvid.stages.load import Load
 from wdsvid.stages.tensors import Normalize, Select, ToDevice
 from wdsvid.storage.ranges import File
 
@@ -30,14 +29,7 @@ class Pipeline:
 
     @classmethod
     def of(cls, given: Iterable[Transform], is_collated_here: bool = True) -> "Pipeline":
-        if not isinstance(given, Iterable):
-            raise UsageError(f"the pipeline is {given!r}; give a list of stages.")
-        stages = list(given)
-        for stage in stages:
-            if isinstance(stage, type) or not callable(stage):
-                raise UsageError(f"{stage!r} is not a stage. Give instances, such as Decode().")
-        stages = _with_reading(stages)
-        stages = steered(stages)
+        stages = prepared(given)
         to_device = next((stage for stage in stages if isinstance(stage, ToDevice)), None)
         end = stages.index(to_device) if to_device else len(stages)
         # A user's collation may add any key, as a function may.
@@ -73,7 +65,11 @@ def pipelines_of(
 ) -> list[Pipeline]:
     if not buckets:
         return [Pipeline.of(given, is_collated_here)]  # type: ignore[arg-type]
-    if not callable(given) or not all(isinstance(bucket, Bucket) for bucket in buckets):
+    if (
+        isinstance(given, Compose)
+        or not callable(given)
+        or not all(isinstance(bucket, Bucket) for bucket in buckets)
+    ):
         raise UsageError(
             "with a list of wdsvid.Bucket as `buckets`, the pipeline is a function that takes a "
             "bucket and returns its stages."
@@ -82,23 +78,6 @@ def pipelines_of(
     if len({pipeline.to_device for pipeline in pipelines}) > 1:
         raise UsageError("give every bucket's pipeline the same ToDevice.")
     return pipelines
-
-
-def _with_reading(stages: list[Transform]) -> list[Transform]:
-    """Fields that are loaded with no `Decode` are read once the view is final."""
-    if any(isinstance(one, Decode) for one in stages) or not any(
-        isinstance(one, Load) for one in stages
-    ):
-        return stages
-    phases = [getattr(one, "phase", None) for one in stages]
-    first_decoded = phases.index("decoded") if "decoded" in phases else len(stages)
-    edits = [n for n in range(first_decoded) if _needs_view(stages[n])]
-    place = edits[-1] + 1 if edits else first_decoded
-    return [*stages[:place], Decode(rgb=False), *stages[place:]]
-
-
-def _needs_view(stage: Transform) -> bool:
-    return isinstance(stage, Stage) and (stage.phase == "lazy" or "video" in stage.needs)
 
 
 def run_stages(
@@ -132,5 +111,4 @@ def _checked(stage: Transform, name: str, sample: Sample) -> Sample:
             f"{place}: stage {name} returned {type(result).__name__}, not a sample. Return the "
             "dict; to leave samples out, use `where` or give the stage a `condition`."
         )
-    carried = ("__key__", DATASET, PADDING, *BOOKKEEPING, *TRACE)
-    return result | {key: sample[key] for key in carried if key in sample and key not in result}
+    return carried_over(sample, result)
