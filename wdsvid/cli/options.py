@@ -7,7 +7,7 @@ import click
 
 import wdsvid
 
-PRESETS = ("identity", "recognition", "frame_pairs", "audio_visual")
+PRESETS = ("identity", "recognition", "frame_pairs", "audio_visual", "segmentation")
 
 
 def name_value_pairs(

@@ -1,6 +1,8 @@
 """The scene of a sample after `Decode`, under the stages' names or a preset's."""
 
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -22,6 +24,7 @@ from wdsvid.shards.format.sample import Sample
 
 _CLIP_NAMES = ("video", "instance_video", "frames", "rgb")
 _MASK_NAMES = ("masks", "dense_masks_tensor")
+_DRAWN_AS = dict.fromkeys(_MASK_NAMES, "masks")
 _SPECTROGRAM_NAMES = ("spectrogram", "mel", "sound")
 _MOST_IN_A_PANEL = 5
 
@@ -91,33 +94,35 @@ def decoded_scene(sample: Sample, side: int, known: Sequence[Levels]) -> Scene:
     pixels, (count, _, height, width) = np.moveaxis(as_uint8(clip, known), 1, -1), clip.shape
     scene.size = size = fitted(width, height, side)
     scene.numbers = numbers if len(numbers) == count else range(count)
-    masks = next((arrays[one] for one in _MASK_NAMES if one in arrays), np.zeros(0))
-    masks = (
-        masks.reshape(count, height, width) if masks.size == count * height * width else masks[:0]
-    )
-    boxes = arrays.get("boxes", np.zeros(0))
-    fits = dict.fromkeys(_MASK_NAMES, count * height * width) | {
-        "boxes": 4 * count,
-        "frame_indices": count,
-    }
-    scene.facts += [
-        f"MISMATCH: {key} {arrays[key].shape}"
-        for key, n in fits.items()
-        if key in arrays and arrays[key].size != n
-    ]
-    boxes = (
-        boxes.reshape(count, 4) * np.tile(np.divide(size, (width, height)), 2)
-        if boxes.size == 4 * count
-        else boxes[:0]
-    )
-    person = str(int(sample["person_id"])) if "person_id" in sample else ""
+    tails = dict.fromkeys(_MASK_NAMES, (height, width)) | {"boxes": (4,)}
+    if (given := arrays.get("keypoints", np.zeros(0))).ndim > 2 and given.shape[-1] in (2, 3):
+        tails["keypoints"] = given.shape[-2:]
+    rows = {key: _by_object(arrays[key], count, tails[key]) for key in tails if key in arrays}
+    misfits = [key for key in rows if rows[key] is None and key != "keypoints"]
+    misfits += ["frame_indices"] * (len(numbers) not in (0, count))
+    scene.facts += [f"MISMATCH: {key} {arrays[key].shape}" for key in misfits]
+    fitting = {_DRAWN_AS.get(key, key): one for key, one in rows.items() if one is not None}
+    scale, names = np.divide(size, (width, height)), _object_names(sample)
+
+    def mark(n: int, place: int) -> Mark:
+        its = {key: one[n, place] for key, one in fitting.items() if place < one.shape[1]}
+        mask, box, points = (its.get(key) for key in ("masks", "boxes", "keypoints"))
+        return Mark(
+            place,
+            names[place] if place < len(names) else "",
+            None if box is None else (box * np.tile(scale, 2)).tolist(),
+            None if mask is None else np.asarray(Image.fromarray(mask > 0).resize(size)),
+            keypoints=None if points is None else points * [*scale, 1][: points.shape[1]],
+        )
 
     def draw(positions: Sequence[int]) -> Iterator[Image.Image]:
         for n in positions:
             picture = np.asarray(Image.fromarray(pixels[n]).resize(size, Image.Resampling.BILINEAR))
-            mask = np.asarray(Image.fromarray(masks[n] > 0).resize(size)) if len(masks) else None
-            mark = Mark(0, person, boxes[n].tolist() if len(boxes) else None, mask)
-            yield annotated(picture, [mark], f"frame {scene.numbers[n]}")
+            places = range(max((one.shape[1] for one in fitting.values()), default=0))
+            flags = arrays.get("annotated", np.zeros(0)).ravel()
+            note = ", not annotated" * (len(flags) == count and not flags[n])
+            marks = [mark(n, place) for place in places]
+            yield annotated(picture, marks, f"frame {scene.numbers[n]}{note}")
 
     scene.draw = draw
     if "audio" in arrays and "sample_rate" in sample and "has_audio" not in sample:
@@ -127,6 +132,23 @@ def decoded_scene(sample: Sample, side: int, known: Sequence[Levels]) -> Scene:
         scene.times = np.linspace(0, seconds, count + 1)
         scene.sound = lambda: np.interp(places, np.arange(len(sound)), sound).astype(np.float32)
     return scene
+
+
+def _by_object(values: NDArray[Any], count: int, tail: tuple[int, ...]) -> NDArray[Any] | None:
+    """As (frames, objects, *tail), if it has a row for each frame."""
+    lead = values.shape[: -len(tail)]
+    if values.shape[-len(tail) :] != tail or count not in (prod(lead), prod(lead[:-1])):
+        return None
+    is_of_frames = prod(lead) == count or len(lead) > 1
+    return values.reshape(count, -1, *tail) if is_of_frames else None
+
+
+def _object_names(sample: Sample) -> list[str]:
+    ids, categories = sample.get("object_ids", sample.get("person_id")), sample.get("categories")
+    ids = [] if ids is None else (ids.cpu() if torch.is_tensor(ids) else ids)
+    categories = [categories] if isinstance(categories, str) else categories or []
+    pairs = zip_longest(np.ravel(ids).tolist(), categories, fillvalue="")
+    return [f"{number} {category}".strip() for number, category in pairs]
 
 
 def _dtype(sample: Sample, name: str) -> str:

@@ -1,4 +1,4 @@
-"""The scene of a sample before `Decode`, with all its people or the chosen one."""
+"""The scene of a sample before `Decode`, with all its objects or the chosen ones."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -18,8 +18,10 @@ from wdsvid.explore.scenes import SAMPLE_RATE, Scene, described, fitted, spread
 from wdsvid.fields.arrays import ArrayRows
 from wdsvid.fields.base import Field
 from wdsvid.fields.flow import Flow
+from wdsvid.fields.keypoints import Landmarks
 from wdsvid.fields.pixels import StoredPixels
 from wdsvid.media.read.audio import read_stretches
+from wdsvid.samples.state import state_of
 from wdsvid.shards.format.sample import Sample
 from wdsvid.shards.format.stored_fields import StoredVideo
 from wdsvid.stages import AddFlow, Decode, Load
@@ -81,10 +83,15 @@ def _add_timing(scene: Scene, video: Video) -> None:
 
 def _parts_of(sample: Sample) -> list[tuple[str, Part]]:
     tracks = Tracks([sample["track"]]) if "track" in sample else sample.get("tracks", Tracks())
-    return [
-        (f"{'?' if person is None else person} {name}", part)
-        for person, name, part in every_part(tracks)
-    ]
+    parts = every_part(tracks)
+    if objects := state_of(sample).objects:
+        parts = [one for chosen in objects.parts for one in parts if one[2] is chosen]
+    return [(_name(tracks, person, name, part), part) for person, name, part in parts]
+
+
+def _name(tracks: Tracks, person: int | None, name: str, part: Part) -> str:
+    is_whole = person is not None and len(tracks[person]) == 1
+    return f"{'?' if person is None else person} {(is_whole and part.category) or name}"
 
 
 def _frames(view: Video, parts: Sequence[tuple[str, Part]]) -> Iterator[Image.Image]:
@@ -94,6 +101,12 @@ def _frames(view: Video, parts: Sequence[tuple[str, Part]]) -> Iterator[Image.Im
     applied = really_applied(geometry, (x, y))
     boxes = [applied.map_boxes(part.boxes(indices)) for _, part in parts]
     masks = [stored_masks(part, indices) for _, part in parts]
+    points = [
+        Landmarks((tuple(range(part.keypoint_count)),)).mapped(part.keypoints(indices), applied)
+        if part.has_keypoints
+        else [None] * len(view)
+        for _, part in parts
+    ]
 
     def mask_at(number: int, position: int) -> NDArray[np.uint8] | None:
         if (mask := masks[number][position]) is None:
@@ -115,6 +128,7 @@ def _frames(view: Video, parts: Sequence[tuple[str, Part]]) -> Iterator[Image.Im
                 boxes[n][position].tolist(),
                 mask_at(n, position),
                 part.control_frame == frame,
+                points[n][position],
             )
             for n, (name, part) in enumerate(parts)
         ]

@@ -19,17 +19,19 @@ PAPER, INK = "#16181d", "#e8eaed"
 _COLOURS = ("#ff4fa3", "#2ee6a8", "#ffc53d", "#4db5ff", "#c58bff", "#ff8a4d", "#b4e639", "#3de0e6")
 _KEYPOINT_COLOURS = ((255, 0, 0), (0, 255, 0), (0, 0, 255), (255, 255, 0), (255, 0, 255))
 _ROW, _MOST_ROWS, _NAME_WIDTH = 14, 12, 62
+_MOST_TINTED = 0.04  # Of the picture. A tint over more would pass for the thing's own colour.
 
 
 @dataclass(frozen=True)
 class Mark:
-    """One part of one person in one frame."""
+    """One part of one object in one frame."""
 
     number: int  # It chooses the colour.
     name: str
     box: Sequence[float] | None
     mask: Pixels | None
     is_control: bool = False
+    keypoints: NDArray[Any] | None = None  # (K, 2), or with a third number that is above 0 if seen.
 
 
 @dataclass(frozen=True)
@@ -77,18 +79,24 @@ def annotated(pixels: Pixels, marks: Sequence[Mark], legend: str = "") -> Image.
     masks = [(mark.mask.astype(bool), mark.number) for mark in marks if mark.mask is not None]
     for inside, number in sorted(masks, key=lambda pair: -np.count_nonzero(pair[0])):
         colour = np.array(ImageColor.getrgb(colour_of(number)))
-        tinted[inside] = (7 * pixels[inside].astype(int) + 3 * colour) // 10
-        edged = np.pad(inside, 1, mode="edge")
-        core = edged[:-2, 1:-1] & edged[2:, 1:-1] & edged[1:-1, :-2] & edged[1:-1, 2:]
+        core = _eroded(inside)
+        if inside.mean() > _MOST_TINTED:
+            core = _eroded(core)
+        else:
+            tinted[inside] = (7 * pixels[inside].astype(int) + 3 * colour) // 10
         tinted[inside & ~core] = colour
     image = Image.fromarray(tinted)
     pen, taken = ImageDraw.Draw(image), [(0.0, image.height - 14.0, 1e9)] * bool(legend)
     for mark in marks:
-        if mark.box is None or not (mark.box[2] > mark.box[0] and mark.box[3] > mark.box[1]):
+        points = _draw_points(pen, mark)
+        if mark.box is not None and mark.box[2] > mark.box[0] and mark.box[3] > mark.box[1]:
+            left, top, right, bottom = mark.box
+            corners = left, top, max(left, right - 1), max(top, bottom - 1)
+            pen.rectangle(corners, None, colour_of(mark.number), 3 if mark.is_control else 1)
+        elif len(points):
+            (left, top), bottom = points.min(axis=0) - 4, points[:, 1].max() + 4
+        else:
             continue
-        left, top, right, bottom = mark.box
-        corners = left, top, max(left, right - 1), max(top, bottom - 1)
-        pen.rectangle(corners, outline=colour_of(mark.number), width=3 if mark.is_control else 1)
         name = mark.name + " control" * mark.is_control
         length = pen.textlength(name, font()) + 4
         x = max(0, min(left, image.width - length))
@@ -101,6 +109,21 @@ def annotated(pixels: Pixels, marks: Sequence[Mark], legend: str = "") -> Image.
     if legend:
         _tag(pen, 0, image.height - 13, legend, INK)
     return image
+
+
+def _eroded(inside: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    edged = np.pad(inside, 1, mode="edge")
+    return inside & edged[:-2, 1:-1] & edged[2:, 1:-1] & edged[1:-1, :-2] & edged[1:-1, 2:]
+
+
+def _draw_points(pen: ImageDraw.ImageDraw, mark: Mark) -> NDArray[Any]:
+    """Return those that were drawn."""
+    given = np.zeros((0, 2)) if mark.keypoints is None else mark.keypoints
+    points = given[np.isfinite(given).all(axis=1) & (given[:, 2:] > 0).all(axis=1), :2]
+    radius = 3 if len(given) <= 30 else 2
+    for x, y in np.floor(points).tolist():
+        pen.ellipse((x - radius, y - radius, x + radius, y + radius), colour_of(mark.number), PAPER)
+    return points
 
 
 def _tag(pen: ImageDraw.ImageDraw, x: float, y: float, text: str, colour: str) -> None:

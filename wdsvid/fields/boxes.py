@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from wdsvid.annotations.tracks import Part
 from wdsvid.errors import UsageError
 from wdsvid.fields.base import ByFrame, Field, Frames, Read, Size, as_floats, like
+from wdsvid.fields.chosen import Chosen
 from wdsvid.fields.plan import ReadPlan
 from wdsvid.view.geometry import Geometry
 from wdsvid.view.video import Video
@@ -32,8 +32,8 @@ class Boxes(ByFrame):
 
 @dataclass(frozen=True)
 class PartBoxes(Field):
-    part: Part
+    chosen: Chosen
 
     def plan(self, video: Video, plan: ReadPlan) -> Read:
-        boxes = plan.applied.map_boxes(self.part.boxes(video.view.frames)).astype(np.float32)
-        return lambda: (boxes, Boxes())
+        boxes = plan.applied.map_boxes(self.chosen.boxes(video.view.frames)).astype(np.float32)
+        return lambda: (boxes.reshape(len(video), *self.chosen.shape, 4), Boxes())

@@ -8,8 +8,9 @@ import torch
 from numpy.typing import NDArray
 
 from wdsvid.annotations.mask_drawing import draw_masks
-from wdsvid.annotations.tracks import Part, stored_masks
+from wdsvid.annotations.tracks import stored_masks
 from wdsvid.fields.base import Field, Frames, Kind, Read, Size, bits
+from wdsvid.fields.chosen import Chosen
 from wdsvid.fields.pictures import Pictures
 from wdsvid.fields.plan import ReadPlan
 from wdsvid.media.buffers import allocate
@@ -40,14 +41,16 @@ class Masks(Pictures):
 
 @dataclass(frozen=True)
 class PartMasks(Field):
-    part: Part
+    chosen: Chosen
 
     def plan(self, video: Video, plan: ReadPlan) -> Read:
-        masks, strips = stored_masks(self.part, video.view.frames), plan.strips
+        each = [stored_masks(part, video.view.frames) for part in self.chosen.parts]
+        size, strips = (video.height, video.width), plan.strips
 
         def read() -> tuple[Any, Kind]:
-            out = allocate((len(video), video.height, video.width), zeroed=True)
-            draw_masks(masks, *strips, video.media.video.picture.upright_size, out)
-            return out, Masks()
+            out = allocate((len(video), self.chosen.places, *size), zeroed=True)
+            for place, masks in enumerate(each):
+                draw_masks(masks, *strips, video.media.video.picture.upright_size, out[:, place])
+            return out.reshape(len(video), *self.chosen.shape, *size), Masks()
 
         return read

@@ -13,7 +13,7 @@ from wdsvid.fields.pixels import Clip, Footage, SecondView
 from wdsvid.fields.plan import ReadPlan
 from wdsvid.media.read.decode import Decoder
 from wdsvid.view.geometry import Geometry
-from wdsvid.view.video import Video, with_geometry
+from wdsvid.view.video import Video, as_drawn, with_geometry
 
 
 class Reading:
@@ -25,24 +25,26 @@ class Reading:
         if not len(video):
             raise Error("its view has no frames to decode. Check the stage that chose them.")
         self.video, self.frames = video, frames_of(video)
-        own = _unwarped(video)
+        drawn = as_drawn(video)
+        own, self._warps = _unwarped(drawn), drawn.view.geometry.warps
         self.plan = ReadPlan(own, tone_map, channels_last)
         self._reads: dict[str, tuple[Read, Geometry]] = {}
         self._independent: set[str] = set()
         for name, value in fields.items():
             if isinstance(value, Field):
-                self._reads[name] = value.plan(own, self.plan), video.view.geometry
+                self._reads[name] = value.plan(own, self.plan), drawn.view.geometry
                 continue
             footage = Footage(Clip if name == "video" else SecondView)
-            read = footage.plan(own if value is video else _unwarped(value), self.plan)
-            self._reads[name] = read, value.view.geometry
+            its = drawn if value is video else as_drawn(value)
+            read = footage.plan(own if value is video else _unwarped(its), self.plan)
+            self._reads[name] = read, its.view.geometry
             if not follows(value, video):
                 self._independent.add(name)
 
     @property
     def applied(self) -> Geometry:
         """What is really done to the sample's own pixels."""
-        return replace(self.plan.applied, warps=self.video.view.geometry.warps)
+        return replace(self.plan.applied, warps=self._warps)
 
     def read(self, decoder: Decoder, footage_decoder: Decoder) -> dict[str, tuple[Any, Kind]]:
         self.plan.decode(decoder, footage_decoder)

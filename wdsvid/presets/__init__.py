@@ -3,5 +3,6 @@
 from wdsvid.presets._clips import audio_visual, frame_pairs
 from wdsvid.presets._identity import identity
 from wdsvid.presets._recognition import recognition
+from wdsvid.presets._segmentation import segmentation
 
-__all__ = ["audio_visual", "frame_pairs", "identity", "recognition"]
+__all__ = ["audio_visual", "frame_pairs", "identity", "recognition", "segmentation"]

@@ -20,6 +20,8 @@ COLLATED = "__collated__"  # What a user's `collate_fn` returned.
 BOOKKEEPING = (SEED, STATE, "__url__")  # A loader's batches do not have these keys.
 # What `compute_layer` sends along with a sample, and every stage keeps.
 TRACE = ORIGIN, CLIP_FRAMES, CLIP_TRANSFORM = "__origin__", "__frames__", "__transform__"
+# `Decode` gives these only if the annotations have them, so a batch may hold None for some.
+_IF_ANNOTATED = ("keypoints", "object_ids", "categories", "visible", "annotated")
 
 
 def is_batch(sample: Sample) -> bool:
@@ -51,12 +53,13 @@ def collate(samples: Sequence[Sample], memory: BatchMemory | None = None) -> Sam
         if name in BOOKKEEPING:
             batch[name] = [sample.get(name, "") for sample in samples]
             continue
-        if lacking := [one.get("__key__", n) for n, one in enumerate(samples) if name not in one]:
+        lacking = [one.get("__key__", n) for n, one in enumerate(samples) if name not in one]
+        if lacking and not (name in _IF_ANNOTATED and "object_ids" in names):
             raise UsageError(
                 f"sample {lacking[0]} has no {name!r}, but others in its batch do. Make every "
                 "stage return the same keys for every sample."
             )
-        batch[name] = stack([sample[name] for sample in samples], memory)
+        batch[name] = stack([sample.get(name) for sample in samples], memory)
     return batch
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from torch.utils.data._utils.collate import default_collate_fn_map
 
 from wdsvid.fields.base import Frames, Kind, Size
+from wdsvid.fields.chosen import Chosen
 from wdsvid.fields.reading import Reading
 from wdsvid.shards.format.sample import Sample
 from wdsvid.shards.format.stored_fields import RecordedClip
@@ -27,6 +28,7 @@ class State:
 
     # Before `Decode`, when the view is that of `video`.
     parts: tuple[str, ...] = ()  # Of `track`, that are followed.
+    objects: Chosen | None = None
     has_references: bool = False
     pinned: tuple[RecordedClip, View] | None = None  # The clip that a loaded array is of.
     reading: Reading | None = None  # If it was planned ahead.

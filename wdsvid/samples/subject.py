@@ -22,6 +22,8 @@ _SMOOTHING_FRAMES = 4  # On each side.
 
 def subject_boxes(sample: Sample) -> Floats | None:
     """A box around the person in each frame, in the pixels that the sample's geometry maps from."""
+    if is_lazy(sample) and (objects := state_of(sample).objects):
+        return _hull(objects.boxes(sample["video"].view.frames).swapaxes(0, 1))
     if is_lazy(sample):
         return located(sample) if "track" in sample else None
     each = (one.values for one in members_of(sample) if isinstance(one.kind, Boxes))

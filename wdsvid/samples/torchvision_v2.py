@@ -17,6 +17,7 @@ from wdsvid.fields.pictures import Pictures
 from wdsvid.fields.pixels import Clip
 from wdsvid.samples.kinds import Member, put
 from wdsvid.samples.moving import frames_in, geometry_of
+from wdsvid.samples.objects import update_visible
 from wdsvid.samples.state import change_state
 from wdsvid.shards.format.sample import Sample
 from wdsvid.view.geometry import Geometry
@@ -77,6 +78,7 @@ def transformed(sample: Sample, members: list[Member], transform: Callable[[Any]
             geometry = _fitted(results[-1].as_subclass(torch.Tensor), whole)
         for path, values, kind in rest:
             put(sample, path, kind.moved(values, geometry, size))
+    update_visible(sample, members)
     now = geometry_of(sample)
     change_state(sample, size=(now.width, now.height))
     return sample
@@ -86,7 +88,8 @@ def _wrapped(types: Any, member: Member, size: Size) -> Any:
     _, values, kind = member
     if isinstance(kind, Boxes):
         return types.BoundingBoxes(values.reshape(-1, 4), format="XYXY", canvas_size=size[::-1])
-    if isinstance(kind, Keypoints) and hasattr(types, "KeyPoints"):
+    # A part's own keypoints follow the matrix, which alone tells of a mirror.
+    if type(kind) is Keypoints and hasattr(types, "KeyPoints"):
         return types.KeyPoints(values[..., :2].reshape(-1, 2), canvas_size=size[::-1])
     if not isinstance(kind, Pictures) or kind.padding or kind.size(values) != size:
         return None

@@ -8,6 +8,7 @@ from wdsvid.stages.captions import DropCaption, PickCaption, PrefixCaption
 from wdsvid.stages.compose import Compose
 from wdsvid.stages.decode import Decode
 from wdsvid.stages.faces import CropFaces, PickReferences
+from wdsvid.stages.following import TrackCrop
 from wdsvid.stages.geometry import (
     CenterCrop,
     MultiScaleCrop,
@@ -23,8 +24,9 @@ from wdsvid.stages.load import Load
 from wdsvid.stages.motion import AddFlow, AddRgbDiff
 from wdsvid.stages.parse import Parse
 from wdsvid.stages.patched import MarkPatched
-from wdsvid.stages.people import PickTrack
+from wdsvid.stages.people import PickObjects, PickTrack
 from wdsvid.stages.sampling import SampleClip
+from wdsvid.stages.splitting import SplitClips
 from wdsvid.stages.spectrograms import LogSpectrogram, MelSpectrogram
 from wdsvid.stages.tensors import Normalize, Select, StackFrames, ToDevice
 
@@ -48,6 +50,7 @@ __all__ = [
     "Normalize",
     "Parse",
     "PickCaption",
+    "PickObjects",
     "PickReferences",
     "PickTrack",
     "PrefixCaption",
@@ -60,10 +63,12 @@ __all__ = [
     "SampleGroups",
     "SampleWindow",
     "Select",
+    "SplitClips",
     "StackFrames",
     "Stage",
     "SubjectCrop",
     "ToDevice",
+    "TrackCrop",
     "functional",
 ]
 

@@ -7,25 +7,28 @@ from typing import Literal
 
 import numpy as np
 
-from wdsvid.annotations.tracks import Part
 from wdsvid.errors import Error, UsageError, check_choice, check_integer, require
 from wdsvid.fields.arrays import BOUND
 from wdsvid.fields.base import Field
 from wdsvid.fields.boxes import PartBoxes
+from wdsvid.fields.chosen import Chosen
 from wdsvid.fields.frames import FrameFacts, SourceToOutput, seconds
+from wdsvid.fields.keypoints import PartKeypoints
 from wdsvid.fields.masks import PartMasks
 from wdsvid.fields.reading import Reading, as_tensor
 from wdsvid.media.read.decode import decode_frames
 from wdsvid.media.read.decord_frames import decord_frames
 from wdsvid.samples.kinds import members_of, put
+from wdsvid.samples.objects import Visible, are_objects, identities, visible_in
 from wdsvid.samples.people import followed_parts
 from wdsvid.samples.state import STATE, State, change_state, state_of
 from wdsvid.samples.subject import located
 from wdsvid.shards.format.sample import Sample
-from wdsvid.stages.base import DECODED, IN_CLIPS, REFERENCES_PICKED, BuiltIn
+from wdsvid.stages.base import DECODED, IN_CLIPS, OBJECTS_PICKED, REFERENCES_PICKED, BuiltIn
 from wdsvid.view.video import Video
 
 _CONSUMED = ("tracks", "track", "fields")
+_OF_OBJECTS = ("keypoints", "object_ids", "categories", "visible", "annotated")
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class Decode(BuiltIn):
     """Read every field of the sample, in one pass over each stream, straight at output size.
 
     Args:
-        part: Whose `boxes` and `masks` to add after `PickTrack`; by default its first part.
+        part: Whose `boxes`, `masks` and `keypoints` to add after `PickTrack`; by default its first part.
         masks: False leaves them out.
         rgb: False drops `video` without decoding it.
         times: Add `times`, each frame's seconds from the sample's start.
@@ -67,8 +70,10 @@ class Decode(BuiltIn):
         return {"track": "PickTrack"} if self.part else {}
 
     def _keys_after(self, keys: set[str]) -> set[str]:
-        added = {"person_id", "boxes", *["masks"] * self.masks} if "track" in keys else set()
-        dropped = [*_CONSUMED, IN_CLIPS, REFERENCES_PICKED, *["video"] * (not self.rgb)]
+        added = {"person_id"} if "track" in keys else set()
+        if keys & {"track", OBJECTS_PICKED}:
+            added |= {"boxes", *["masks"] * self.masks, *_OF_OBJECTS}
+        dropped = [*_CONSUMED, IN_CLIPS, OBJECTS_PICKED, REFERENCES_PICKED, *["video"] * (not self.rgb)]
         return keys.difference(dropped) | added | {DECODED, *self._frame_fields}
 
     def apply(self, sample: Sample) -> Sample:
@@ -78,6 +83,10 @@ class Decode(BuiltIn):
         own = partial(decode_frames, threads=self.threads)
         read = reading.read(own, decord_frames if self.backend == "decord" else own)
 
+        chosen = self._chosen(sample)
+        is_described = chosen and _is_described(sample)
+        if chosen and is_described:
+            read["visible"] = visible_in(read, chosen, video.view.frames), Visible()
         result = {
             name: as_tensor(value)
             for name, value in sample.items()
@@ -87,10 +96,11 @@ class Decode(BuiltIn):
             for path, values, kind in members_of(sample):
                 put(result, path, kind.in_clips(values, reading.frames))
         result |= {name: values for name, (values, _) in read.items()}
+        result |= identities(chosen) if chosen and is_described else {}
         subject = None
-        if "track" in sample:
+        if chosen and "track" in sample:
             result["person_id"] = sample["track"].id
-            boxes = located(sample, self.masks), self._part(sample).boxes(video.view.frames)
+            boxes = located(sample, self.masks), chosen.parts[0].boxes(video.view.frames)
             subject = reading.applied.map_boxes(np.stack(boxes, axis=1))
         result[STATE] = State(
             state.draws,
@@ -109,9 +119,12 @@ class Decode(BuiltIn):
         if not self.rgb:
             del fields["video"]
         fields |= self._frame_fields
-        if "track" in sample:
-            fields["boxes"] = PartBoxes(part := self._part(sample))
-            fields |= {"masks": PartMasks(part)} if self.masks else {}
+        if chosen := self._chosen(sample):
+            fields["boxes"] = PartBoxes(chosen)
+            fields |= {"masks": PartMasks(chosen)} if self.masks else {}
+            fields |= {"keypoints": PartKeypoints(chosen)} if chosen.keypoint_count else {}
+            if _is_described(sample):
+                fields["annotated"] = FrameFacts(lambda one: chosen.annotated(one.view.frames))
         return Reading(sample["video"], fields, self.tone_map, self.channels_last)
 
     @property
@@ -123,13 +136,19 @@ class Decode(BuiltIn):
             fields["transform"] = SourceToOutput()
         return fields
 
-    def _part(self, sample: Sample) -> Part:
+    def _chosen(self, sample: Sample) -> Chosen | None:
+        if "track" not in sample:
+            return state_of(sample).objects
         track = sample["track"]
         name = self.part or next(iter(followed_parts(sample)))
         if name not in track:
             raise Error(f"person {track.id} has no {name}. Add {name!r} to the parts of PickTrack.")
-        part: Part = track[name]
-        return part
+        return Chosen((track,), (track[name],), track[name].keypoint_count)
+
+
+def _is_described(sample: Sample) -> bool:
+    """Whether it gets ids, categories and flags. A person with only boxes and masks does not."""
+    return "track" not in sample or are_objects(sample.get("tracks") or {0: sample["track"]})
 
 
 def prefetched(stage: Decode, sample: Sample) -> Sample:

@@ -22,7 +22,7 @@ from wdsvid.samples.moving import frames_in, geometry_of
 from wdsvid.samples.randomness import rng
 from wdsvid.samples.subject import follow, loses, subject_boxes
 from wdsvid.shards.format.sample import Sample
-from wdsvid.stages.base import HAS_CLIP, BuiltIn, describe
+from wdsvid.stages.base import HAS_CLIP, OBJECTS_PICKED, BuiltIn, describe
 from wdsvid.stages.functional import crop, flip, resize
 from wdsvid.view.geometry import has_area
 
@@ -34,6 +34,7 @@ class _GeometryStage(BuiltIn):
     edits_view = True
 
     def _check_place(self, keys: set[str], to_come: set[str] | None = None) -> None:
+        keys = keys | {"track"} if OBJECTS_PICKED in keys else keys  # They are a subject too.
         super()._check_place(keys | {"video"} if HAS_CLIP in keys else keys, to_come)
 
     def _cut(self, sample: Sample, width: int, height: int, where: Crop | None) -> Sample:

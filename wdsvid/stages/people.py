@@ -1,4 +1,4 @@
-"""Choosing the person whom the later stages follow."""
+"""Choosing the person or the objects that the later stages follow."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -6,18 +6,29 @@ from dataclasses import KW_ONLY, dataclass, field
 import numpy as np
 
 from wdsvid.annotations.tracks import Part, Presence, Track
-from wdsvid.errors import SKIP_REMEDY, Error
+from wdsvid.errors import SKIP_REMEDY, Error, UsageError, check_integer
+from wdsvid.fields.chosen import Chosen
 from wdsvid.samples.people import valid_in_any
 from wdsvid.samples.randomness import rng
 from wdsvid.samples.state import change_state
 from wdsvid.shards.format.sample import Sample
-from wdsvid.stages.base import REFERENCES_PICKED, BuiltIn, Keys
+from wdsvid.stages.base import OBJECTS_PICKED, REFERENCES_PICKED, BuiltIn, Keys
 
 _USUAL_ORDER = ("face", "head", "person")
+_SMALLNESS = {"object": 0, "person": 0, "head": 2, "face": 3}
+
+
+class _Picking(BuiltIn):
+    phase = "lazy"
+
+    def _check_place(self, keys: set[str], to_come: set[str] | None = None) -> None:
+        if {"track", OBJECTS_PICKED} <= keys.union(self.adds or ()):
+            raise UsageError("PickTrack and PickObjects give the same keys. Use one of them.")
+        super()._check_place(keys, to_come)
 
 
 @dataclass(frozen=True)
-class PickTrack(BuiltIn):
+class PickTrack(_Picking):
     """Draw a person who has all of `parts`, and add them as `track`.
 
     With no `parts`, any person will do. `single` accepts only videos of exactly one person, and
@@ -32,8 +43,6 @@ class PickTrack(BuiltIn):
     _suits: Callable[[Sample], bool] | None = field(
         default=None, init=False, repr=False, compare=False
     )
-
-    phase = "lazy"
 
     def __post_init__(self) -> None:
         parts = (self.parts,) if isinstance(self.parts, str) else tuple(self.parts)
@@ -84,3 +93,82 @@ class PickTrack(BuiltIn):
         """Those of a person's `parts` that are followed."""
         usual = dict.fromkeys([*_USUAL_ORDER, *parts])
         return self.parts or [name for name in usual if name in presence.valid]
+
+
+@dataclass(frozen=True)
+class PickObjects(_Picking):
+    """Draw objects for `Decode` to give: those in the clip's first frame, then others in the clip.
+
+    Args:
+        count: The most to draw. The outputs are padded to it.
+        category: Draw only objects of this category, or of one of several.
+        part: Draw only objects that have this part, and give that. By default it is each one's
+            largest: the whole object or person, else the head, else the face.
+        masks: Draw only objects that have masks.
+        in_first_frame: Draw only objects that are in the clip's first frame.
+    """
+
+    count: int
+    category: str | Sequence[str] | None = None
+    _: KW_ONLY
+    part: str | None = None
+    masks: bool = False
+    in_first_frame: bool = False
+
+    def __post_init__(self) -> None:
+        check_integer("count", self.count)
+        if not isinstance(self.category, str | None):
+            names = tuple(self.category) if isinstance(self.category, Iterable) else ()
+            if not names or not all(isinstance(name, str) for name in names):
+                raise UsageError(f"category is {self.category!r}; give a name, or a list of names.")
+            object.__setattr__(self, "category", names)
+
+    @property
+    def condition(self) -> str:
+        return f"objects({', '.join(map(repr, self._categories))}) >= 1"
+
+    @property
+    def adds(self) -> Keys:
+        return (OBJECTS_PICKED,)
+
+    def apply(self, sample: Sample) -> Sample:
+        if not (candidates := self._candidates(sample)):
+            raise Error(f"it has no {self._wanted}. {SKIP_REMEDY}")
+        frames = sample["video"].view.frames
+        shown = np.array([np.isin(frames, part.valid_frames) for _, part in candidates])
+        is_first, is_in_clip = shown[:, :1].any(axis=1), shown.any(axis=1)
+        if self.in_first_frame and not is_first.any():
+            raise Error(f"it has no {self._wanted} in the clip's first frame. {SKIP_REMEDY}")
+        allowed = is_first if self.in_first_frame else is_in_clip | ~is_in_clip.any()
+        drawn = rng(sample, "PickObjects").permutation(np.flatnonzero(allowed))
+        drawn = drawn[np.argsort(~is_first[drawn], kind="stable")][: self.count]
+        tracks, parts = zip(*(candidates[number] for number in drawn), strict=True)
+        most = max(part.keypoint_count for _, part in candidates)  # So no draw changes a shape.
+        change_state(sample, objects=Chosen(tracks, parts, most, (self.count,)))
+        return sample
+
+    @property
+    def _categories(self) -> Sequence[str]:
+        return (self.category,) if isinstance(self.category, str) else self.category or ()
+
+    @property
+    def _wanted(self) -> str:
+        needs = [*([f"a {self.part}"] if self.part else []), *["masks"] * self.masks]
+        kind = " or ".join(self._categories) or "object"
+        return f"{kind} with {' and '.join(needs)}" if needs else kind
+
+    def _candidates(self, sample: Sample) -> list[tuple[Track, Part]]:
+        tracks = sorted(sample["tracks"].values(), key=lambda track: track.id)
+        names = (self._name_of(one, one.category, Presence.of(one)) for one in tracks)
+        return [(one, one[name]) for one, name in zip(tracks, names, strict=True) if name]
+
+    def _name_of(
+        self, parts: Iterable[str], category: str | None, presence: Presence
+    ) -> str | None:
+        """That of the part which stands for an object, if the object can be drawn."""
+        if self._categories and category not in self._categories:
+            return None
+        largest = sorted(parts, key=lambda name: _SMALLNESS.get(name, 1))
+        names = [self.part] if self.part else largest
+        usable = presence.valid & presence.masked if self.masks else presence.valid
+        return next((name for name in names if name in usable), None)

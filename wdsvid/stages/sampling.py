@@ -12,6 +12,7 @@ from wdsvid.annotations.coverage import Runs, frame_count, longest_segment, nth_
 from wdsvid.annotations.tracks import consecutive_runs
 from wdsvid.errors import SKIP_REMEDY, Error, UsageError, check_choice, check_integer, check_pair
 from wdsvid.samples.moving import selected
+from wdsvid.samples.objects import annotated_frames
 from wdsvid.samples.people import followed_parts, valid_in_any
 from wdsvid.samples.randomness import rng
 from wdsvid.shards.format.sample import Sample
@@ -29,7 +30,8 @@ class SampleClip(BuiltIn):
     """Narrow `video` to `num_frames` frames, `stride` apart or at `fps` frames a second.
 
     After `PickTrack` the clip lies in the person's longest valid segment, unless `within` is
-    "anywhere". `short` says what happens when there is no room for the whole clip. With `clips`,
+    "anywhere". With "annotated" it has only annotated frames, and `stride` counts those.
+    `short` says what happens when there is no room for the whole clip. With `clips`,
     that many are drawn, decoded in one pass and stacked; without `overlap`, they share no stretch
     of time.
     """
@@ -42,13 +44,17 @@ class SampleClip(BuiltIn):
     clips: int | None = None
     overlap: bool = True
     short: Literal["narrow", "repeat", "loop", "hold", "drop"] = "drop"
-    within: Literal["valid", "anywhere"] | None = None
+    within: Literal["valid", "annotated", "anywhere"] | None = None
     max_gap: int = 6
     skip_frames: tuple[int, int] = (0, 0)
     keep_fraction: tuple[float, float] = (0.0, 1.0)
     min_frames: int = 1
     # Which of some frames would serve as a reference. See `steering.steered`.
     _references: Callable[[Sample, Indices], Indices] | None = field(
+        default=None, init=False, repr=False, compare=False
+    )
+    # The frames in which the objects that are wanted can be found, if the clip must begin at one.
+    _openings: Callable[[Sample], Indices] | None = field(
         default=None, init=False, repr=False, compare=False
     )
 
@@ -68,7 +74,7 @@ class SampleClip(BuiltIn):
         if self._apart > 1 and self.short != "drop":
             raise UsageError('clips that must not overlap need the whole room: use short="drop".')
         if self.within is not None:
-            check_choice("within", self.within, ("valid", "anywhere"))
+            check_choice("within", self.within, ("valid", "annotated", "anywhere"))
         if self.stride is not None:
             check_integer("stride", self.stride)
         if self.fps is not None and (self.stride is not None or not 0 < self.fps < np.inf):
@@ -135,8 +141,13 @@ class SampleClip(BuiltIn):
                 f"the clip needs a video of {self._shortest_video} frames, but it has "
                 f"{len(video)}. {SKIP_REMEDY}"
             )
+        places = np.arange(len(video))
+        if self.within == "annotated":
+            places = np.flatnonzero(np.isin(video.view.frames, annotated_frames(sample)))
+            if not len(video := video[places]):
+                raise Error(f"it has no annotated frames. {SKIP_REMEDY}")
         runs = [(0, len(video))]
-        if "track" in sample and self.within != "anywhere":
+        if "track" in sample and self.within in (None, "valid"):
             valid = np.isin(video.frame_indices, valid_in_any(followed_parts(sample)))
             runs = longest_segment(consecutive_runs(np.flatnonzero(valid)), self.max_gap)
         if not (room := self._room(runs)):
@@ -154,12 +165,16 @@ class SampleClip(BuiltIn):
         generator, numbers = rng(sample, "SampleClip"), stretch.frame_indices
         firsts = self._firsts(clips, generator)
         positions = clips.at(firsts)
+        better = positions[:0]
         if self._references and not len(self._references(sample, numbers[positions])):
-            showing = clips.showing(np.isin(numbers, self._references(sample, numbers)))
-            if len(showing) and self.start == "random":
-                firsts[: self._apart] = generator.choice(showing) + clips.spacing
-                positions = clips.at(firsts)
-        positions = room.start + (positions.reshape(self.clips, -1) if self.clips else positions)
+            better = clips.showing(np.isin(numbers, self._references(sample, numbers)))
+        elif self._openings and numbers[positions[0]] not in (openings := self._openings(sample)):
+            better = clips.opening_with(np.isin(numbers, openings))
+        if len(better) and self.start == "random":
+            firsts[: self._apart] = generator.choice(better) + clips.spacing
+            positions = clips.at(firsts)
+        positions = places[room.start + positions]
+        positions = positions.reshape(self.clips, -1) if self.clips else positions
         return selected(sample, positions, self.fps if clips.starts else None)
 
     def _room(self, runs: Runs) -> range:
@@ -172,15 +187,16 @@ class SampleClip(BuiltIn):
         )
 
     def _can_draw(
-        self, length: int, times: Times | None, fps: float, wanted: NDArray[np.bool_]
+        self, length: int, times: Times | None, fps: float, wanted: NDArray[np.bool_], at_start: bool
     ) -> bool:
-        """Whether some draw from a stretch of `length` frames has one of the `wanted`."""
+        """Whether some draw from `length` frames has one of the `wanted`, perhaps `at_start`."""
         clips = _Clips(self, length, times, fps)
         if not clips.starts and self.short == "drop":
             return False
         if self.start == "random":
-            return bool(len(clips.showing(wanted)))
-        return bool(wanted[clips.at(self._firsts(clips, None))].any())
+            return bool(len(clips.opening_with(wanted) if at_start else clips.showing(wanted)))
+        positions = clips.at(self._firsts(clips, None))
+        return bool(wanted[positions[:1] if at_start else positions].any())
 
     def _firsts(self, clips: "_Clips", generator: np.random.Generator | None) -> Indices:
         latest, count = max(0, clips.starts - 1), self.clips or 1
@@ -249,6 +265,10 @@ class _Clips:
         shown = (wanted[self.at((one[:, None] + self.spacing).ravel())] for one in pieces)
         width = len(self.spacing) * self._stage.num_frames
         return starts[np.concatenate([one.reshape(-1, width).any(axis=1) for one in shown])]
+
+    def opening_with(self, wanted: NDArray[np.bool_]) -> Indices:
+        """The starts that are among the `wanted` positions."""
+        return np.flatnonzero(wanted[: max(1, self.starts)])
 
     def _squeezed(self) -> Indices:
         """Spread the clip over all there is."""

@@ -3,12 +3,17 @@
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import reduce
+from math import ceil, sqrt
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 Floats = NDArray[np.float64]
+
+# Scaling to this many times the final size, and then interpolating, filters as one resize would.
+_OVERSIZE = sqrt(2)
+_WORTH_SCALING = 0.9
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +73,7 @@ class Warp:
     matrices: Floats
     x: Axis
     y: Axis
+    is_filtered: bool = False  # The picture was shrunk for it, with antialiasing.
 
     @property
     def applied(self) -> Floats:
@@ -75,7 +81,7 @@ class Warp:
 
     def select(self, positions: NDArray[Any]) -> "Warp":
         matrices = self.matrices[positions] if len(self.matrices) > 1 else self.matrices
-        return Warp(matrices, self.x.select(positions), self.y.select(positions))
+        return Warp(matrices, self.x.select(positions), self.y.select(positions), self.is_filtered)
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,6 +123,19 @@ class Geometry:
     @property
     def warps_alone(self) -> "Geometry":
         return replace(self, x=Axis.whole(self.x.size), y=Axis.whole(self.y.size))
+
+    def scaled_first(self) -> "Geometry":
+        """The same, but where a warp shrinks, the decoder does most of that: it is far quicker."""
+        if not self.warps:
+            return self
+        first, *rest = self.warps
+        ratio = _OVERSIZE * np.linalg.norm(first.applied[:, :2, :2], 2, axis=(1, 2)).max()
+        if ratio > _WORTH_SCALING:
+            return self
+        x, y = (axis.resized(ceil(axis.size * ratio)) for axis in (self.x, self.y))
+        back = np.diag([self.x.size / x.size, self.y.size / y.size, 1])
+        warp = Warp(first.matrices @ back, first.x, first.y, is_filtered=True)
+        return Geometry(x, y, self.pixel_aspect, (warp, *rest))
 
     def resized(self, width: int, height: int) -> "Geometry":
         return self._ending(self._last.x.resized(width), self._last.y.resized(height), Fraction(1))

@@ -125,9 +125,10 @@ class Video(Displayable):
 
     def __iter__(self) -> Iterator[NDArray[np.uint8]]:
         if len(self):
+            view = as_drawn(self)
             with about(self.media.name):
-                for position, frame in enumerate(render_each(self.media.rgb, self._canvas())):
-                    geometry = self.view.geometry.select(np.array([position]))
+                for position, frame in enumerate(render_each(self.media.rgb, view._canvas())):
+                    geometry = view.view.geometry.select(np.array([position]))
                     yield _warped(frame[None], geometry)[0]
 
     def frames(self, indices: Selection | None = None) -> NDArray[np.uint8]:
@@ -135,6 +136,7 @@ class Video(Displayable):
         view = self if indices is None else self._select(indices)
         if not len(view):
             return np.zeros((0, self.height, self.width, 3), np.uint8)
+        view = as_drawn(view)
         with about(self.media.name):
             stream, canvas = self.media.rgb, view._canvas()
             out = np.zeros((len(view), *canvas.frame_shape), np.uint8)
@@ -202,7 +204,7 @@ class Video(Displayable):
 
 def _warped(frames: NDArray[np.uint8], geometry: Geometry) -> NDArray[np.uint8]:
     for warp in geometry.warps:
-        frames = np.moveaxis(warp_pictures(np.moveaxis(frames, 3, 1), warp), 1, 3).copy()
+        frames = np.moveaxis(warp_pictures(np.moveaxis(frames, 3, 1), warp), 1, 3)
     return frames
 
 
@@ -211,6 +213,11 @@ def with_geometry(video: Video, geometry: Geometry) -> Video:
     return Video.of(
         video.media, View(view.frames, geometry, view.clips, view.rate, view.is_detached)
     )
+
+
+def as_drawn(video: Video) -> Video:
+    geometry = video.view.geometry
+    return with_geometry(video, geometry.scaled_first()) if geometry.warps else video
 
 
 def each_clip(video: Video) -> list[Video]:

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from wdsvid.view.geometry import Warp
+from wdsvid.view.geometry import Floats, Warp, map_points
 
 _TAKEN_AS_THEY_ARE = (np.uint8, np.uint16, np.float32, np.float64)
 # OpenCV counts from the centre of the first pixel, and wdsvid from its corner.
 _TO_CORNERS = np.array([[1, 0, 0.5], [0, 1, 0.5], [0, 0, 1]])
 _TO_CENTRES = np.linalg.inv(_TO_CORNERS)
+_LEAST_BLUR = 0.28  # A narrower Gaussian gives each neighbour less than half a level of 255.
 
 
 @cache
@@ -26,29 +27,47 @@ def warp_pictures(
     frames: NDArray[Any], warp: Warp, padding: int = 0, is_nearest: bool = False
 ) -> NDArray[Any]:
     """Warp (T, planes, H, W) pictures. What they do not cover is `padding`."""
-    cv2, size = _opencv(), (warp.x.size, warp.y.size)
-    out = np.empty((*frames.shape[:2], *size[::-1]), frames.dtype)
-    matrices = np.broadcast_to(_TO_CENTRES @ warp.applied @ _TO_CORNERS, (len(frames), 3, 3))
-    edges = np.column_stack(np.broadcast_arrays(warp.x.low, warp.x.high, warp.y.low, warp.y.high))
-    edges = np.broadcast_to(np.rint(edges).astype(int), (len(frames), 4))
+    cv2, size, (count, planes) = _opencv(), (warp.x.size, warp.y.size), frames.shape[:2]
+    if planes == 3 and frames.strides[1] == frames.itemsize:  # One call then takes all three.
+        targets = np.empty((count, 1, *size[::-1], 3), frames.dtype)
+        sources, out = np.moveaxis(frames, 1, 3)[:, None], np.moveaxis(targets[:, 0], 3, 1)
+    else:
+        sources, out = frames, np.empty((count, planes, *size[::-1]), frames.dtype)
+        targets = out
+    applied = np.broadcast_to(warp.applied, (count, 3, 3))
+    matrices = (_TO_CENTRES @ applied @ _TO_CORNERS)[:, :2]
+    # Before shrinking, blur as much as a bilinear filter that is widened to match would.
+    shrinking = 1 / np.hypot(matrices[:, 0, :2], matrices[:, 1, :2])
+    blurs = np.sqrt(((shrinking**2 - 1 - warp.is_filtered) / 6).clip(1e-6)).tolist()
     flags = cv2.INTER_NEAREST if is_nearest else cv2.INTER_LINEAR
-    ones = np.ones(frames.shape[2:], np.uint8)
-    for frame, matrix, (left, right, top, bottom), target in zip(
-        frames, matrices[:, :2], edges, out, strict=True
+    for frame, matrix, (across, down), target in zip(
+        sources, matrices, blurs, targets, strict=True
     ):
-        # Before shrinking, blur as much as a bilinear filter that is widened to match would.
-        shrinking = 1 / np.hypot(*matrix[:, :2]).clip(None, 1)
-        across, down = np.sqrt((shrinking**2 - 1) / 6).clip(1e-3).tolist()
         for plane, result in zip(frame, target, strict=True):
             plane = np.ascontiguousarray(plane, None if plane.dtype in _TAKEN_AS_THEY_ARE else "f8")
-            if max(across, down) > 0.1 and not is_nearest:
+            if max(across, down) > _LEAST_BLUR and not is_nearest:
                 plane = cv2.GaussianBlur(plane, (0, 0), sigmaX=across, sigmaY=down)
-            warped = cv2.warpAffine(
-                plane, matrix, size, flags=flags, borderMode=cv2.BORDER_REPLICATE
-            )
-            result[:] = warped if warped.dtype == result.dtype else warped.round()
-        is_blank = np.ones(size[::-1], bool)
-        covered = cv2.warpAffine(ones, matrix, size, flags=cv2.INTER_NEAREST)
-        is_blank[top:bottom, left:right] = covered[top:bottom, left:right] == 0
-        np.copyto(target, target.dtype.type(padding), where=is_blank)
+            into = result if plane.dtype == result.dtype else None
+            warped = cv2.warpAffine(plane, matrix, size, into, flags, cv2.BORDER_REPLICATE)
+            if into is None:
+                result[:] = warped.round()
+    _pad(out, warp, matrices, frames.shape[2:], padding)
     return out
+
+
+def _pad(
+    out: NDArray[Any], warp: Warp, matrices: Floats, shape: tuple[int, ...], padding: int
+) -> None:
+    """Fill what pictures of `shape` did not cover."""
+    cv2, (width, height) = _opencv(), (warp.x.size, warp.y.size)
+    edges = np.column_stack(np.broadcast_arrays(warp.x.low, warp.x.high, warp.y.low, warp.y.high))
+    edges = np.broadcast_to(np.rint(edges).astype(int), (len(out), 4))
+    corners = np.array([[(0, 0), (width, 0), (0, height), (width, height)]], np.float64)
+    taken = map_points(np.linalg.inv(warp.applied).astype(np.float64), corners)
+    is_covered = ((taken >= 0) & (taken <= shape[::-1])).all(axis=(1, 2))
+    for number in np.flatnonzero(~is_covered | (edges != (0, width, 0, height)).any(axis=1)):
+        left, right, top, bottom = edges[number]
+        ones, is_blank = np.ones(shape, np.uint8), np.ones((height, width), bool)
+        covered = cv2.warpAffine(ones, matrices[number], (width, height), flags=cv2.INTER_NEAREST)
+        is_blank[top:bottom, left:right] = covered[top:bottom, left:right] == 0
+        np.copyto(out[number], out.dtype.type(padding), where=is_blank)
