@@ -32,6 +32,7 @@ SUITES = (
     "layers",
     "foreign",
     "stream",
+    "objects",
     "scale",
     "transcode",
 )

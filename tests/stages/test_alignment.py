@@ -22,6 +22,9 @@ FRAMES, WIDTH, HEIGHT = 12, 160, 120
 MARKS = np.array([(20 + 8 * n, 14 + 4 * n, 64 + 8 * n, 66 + 4 * n) for n in range(FRAMES)])
 FAR, NEAR = 1001, 40003  # Depths, to which the frame's number is added.
 CAMERA = np.arange(FRAMES * 6, dtype=np.float32).reshape(FRAMES, 2, 3)
+OTHERS = np.array([(100 - 5 * n, 70, 150 - 5 * n, 110) for n in range(FRAMES)])
+# Within each mark: on the left, on the right, and below. In a mirror the first two change places.
+POINTS = MARKS[:, None, :2] + np.array([(8.0, 10), (36, 10), (20, 44)])
 KINDS = {"plain": (0, 1), "turned": (90, 1), "anamorphic": (0, Fraction(3, 2))}
 
 
@@ -30,9 +33,11 @@ def write_scene(folder, rotation, aspect):
         stream.set_display_rotation(rotation)
         stream.codec_context.sample_aspect_ratio = Fraction(aspect)
 
-    masks = np.zeros((FRAMES, HEIGHT, WIDTH), np.uint8)
-    for mask, (x1, y1, x2, y2) in zip(masks, MARKS, strict=True):
+    masks, others = np.zeros((2, FRAMES, HEIGHT, WIDTH), np.uint8)
+    for mask, (x1, y1, x2, y2) in zip([*masks, *others], [*MARKS, *OTHERS], strict=True):
         mask[y1:y2, x1:x2] = 1
+    others[::3] = 0
+    face = {"boxes": MARKS.astype(float), "keypoints": POINTS, "flip_pairs": [[0, 1]]}
     frames = [np.dstack([np.rot90(mask, -rotation // 90) * 255] * 3) for mask in masks]
     write_video(folder / "a.mp4", frames, options={"qp": "0"}, prepare=prepare)
     with av.open(str(folder / "depth.mkv"), "w") as container:
@@ -44,7 +49,10 @@ def write_scene(folder, rotation, aspect):
         container.mux(stream.encode(None))
     return {
         "video": folder / "a.mp4",
-        "tracks": [{"id": 1, "part": "face", "boxes": MARKS.astype(float), "masks": masks}],
+        "tracks": [
+            {"id": 1, "part": "face", "masks": masks, **face},
+            {"id": 2, "part": "object", "category": "ghost", "masks": others},
+        ],
         "fields": {
             "depth": {"video": folder / "depth.mkv", "interpolation": "nearest"},
             "smooth": {"video": folder / "depth.mkv"},
@@ -78,11 +86,13 @@ def panned(sample, step):
     return functional.crop(sample, np.add(shifts, [-5, 3, width - 9, height]))
 
 
-def geometry_stages(shape):
+def geometry_stages(shape, has_track):
     sides = st.integers(80, 200)
     window = [st.integers((3 * side + 3) // 4, side) for side in (shape.height, shape.width)]
     crops = stages.CenterCrop, stages.RandomCrop, stages.SubjectCrop
+    templates = st.sampled_from([None, [(0.4, 0.4), (0.6, 0.45), (0.47, 0.66)]])
     return st.one_of(
+        *[st.builds(stages.TrackCrop, sides, margin=st.just(0.6), align=templates)] * has_track,
         st.builds(stages.Resize, sides, sides, fit=st.sampled_from(["letterbox", "stretch"])),
         st.builds(stages.Resize, sides, sides, crop=st.sampled_from([None, "random", "subject"])),
         st.builds(stages.Resize, max_pixels=st.integers(8000, 30000), multiple_of=st.just(14)),
@@ -133,23 +143,64 @@ def shrunk(flags, by):
     return pooled[0].numpy() == 0
 
 
+def assert_points_follow(n, transform, points, is_picture, reach):
+    order = [1, 0, 2] if np.linalg.det(transform) < 0 else [0, 1, 2]
+    expected = POINTS[n, order] @ transform[:2, :2].T + transform[:2, 2]
+    assert np.abs(points[:, :2] - expected).max() < 0.01
+    sure, size = shrunk(is_picture, reach), is_picture.shape[::-1]
+    for (x, y), flag in zip(np.floor(expected).astype(int), points[:, 2], strict=True):
+        if not (-1 <= x <= size[0] and -1 <= y <= size[1]):
+            assert flag == 0
+        elif reach <= x < size[0] - reach and reach <= y < size[1] - reach and sure[y, x]:
+            assert flag == 1
+
+
+def assert_objects_aligned(sample, margin, is_turned):
+    """The second object is painted nowhere, so `transform`, which the first proves, places it."""
+    ids, first = sample["object_ids"].tolist(), sample["frame_indices"].ndim
+    assert set(ids) - {2} == {1, -1}
+    keys = "masks", "boxes", "keypoints", "visible"
+    each = {one: {key: sample[key].select(first, ids.index(one)) for key in keys} for one in ids}
+    assert_aligned(sample | each[1], margin, is_turned)
+    assert not any(values.any() for values in each[-1].values())
+    if 2 in ids:
+        assert not each[2]["keypoints"].any()
+        keys = "frame_indices", "transform", "depth", "masks", "visible"
+        rows = ((sample | each[2])[key].flatten(0, first - 1).numpy() for key in keys)
+        for n, transform, depth, mask, visible in zip(*rows, strict=True):
+            within = depth_within(OTHERS[n], transform, mask.shape) - 1e3 * (n % 3 == 0)
+            reach = margin * np.linalg.svd(transform[:2, :2], compute_uv=False).max()
+            assert mask[(within > margin) & shrunk(depth[0] > 0, int(reach) + 1)].all()
+            assert not mask[within < -margin].any()
+            assert visible == mask.any()
+
+
+def depth_within(box, transform, shape):
+    y, x = np.indices(shape) + 0.5
+    x, y, _ = np.tensordot(np.linalg.inv(transform), [x, y, np.ones_like(x)], 1)
+    x1, y1, x2, y2 = box
+    return np.min([x - x1, y - y1, x2 - x, y2 - y], axis=0)
+
+
 def assert_aligned(sample, margin, is_turned):
     """`margin` is how far from its place, in source pixels, an edge may lie."""
     first = sample["frame_indices"].ndim - 1
     keys = "frame_indices", "video", "depth", "smooth", "masks", "boxes", "transform", "camera"
-    rows = (sample[key].flatten(0, first).numpy() for key in (*keys, "times"))
-    for n, video, depth, smooth, mask, box, transform, camera, time in zip(*rows, strict=True):
+    rows = (
+        sample[key].flatten(0, first).numpy() for key in (*keys, "times", "keypoints", "visible")
+    )
+    for row in zip(*rows, strict=True):
+        n, video, depth, smooth, mask, box, transform, camera, time, points, visible = row
+        assert visible == mask.any()
         assert camera.tolist() == CAMERA[n].tolist()
         assert time == pytest.approx(n / 25)
         assert depth.dtype == np.uint16
         assert set(np.unique(depth)) <= {0, FAR + n, NEAR + n}
 
-        y, x = np.indices(mask.shape) + 0.5
-        x, y, _ = np.tensordot(np.linalg.inv(transform), [x, y, np.ones_like(x)], 1)
-        x1, y1, x2, y2 = MARKS[n]
-        within = np.min([x - x1, y - y1, x2 - x, y2 - y], axis=0)
+        within = depth_within(MARKS[n], transform, mask.shape)
         reach = margin * np.linalg.svd(transform[:2, :2], compute_uv=False).max()
         is_picture = shrunk(depth[0] > 0, int(reach) + 1)
+        assert_points_follow(n, transform, points, depth[0] > 0, int(reach) + 1)
         marks = video[1] > 127, depth[0] == NEAR + n, smooth[0] > (FAR + NEAR) / 2, mask == 1
         for marked in marks:
             assert marked[(within > margin) & is_picture].all()
@@ -165,7 +216,11 @@ def assert_aligned(sample, margin, is_turned):
 @settings(max_examples=120)
 @given(st.sampled_from(list(KINDS)), st.integers(0, 2**32), st.data())
 def test_every_field_follows_any_chain_alone_and_in_a_loader(scenes, kind, seed, data):
-    pipeline = [stages.Parse(seed), stages.PickTrack("face")]
+    has_track = data.draw(st.booleans())
+    pipeline = [
+        stages.Parse(seed),
+        stages.PickTrack("face") if has_track else stages.PickObjects(3),
+    ]
     sample = pipeline[1](pipeline[0](scenes[kind][0]))
     steps = data.draw(st.lists(st.sampled_from(["sample", "move", "move"]), min_size=1, max_size=5))
     steps.insert(data.draw(st.integers(0, len(steps))), "decode")
@@ -177,15 +232,18 @@ def test_every_field_follows_any_chain_alone_and_in_a_loader(scenes, kind, seed,
             "load": st.just(stages.Load("depth", "smooth", "camera")),
             "decode": st.just(stages.Decode(times=True, transform=True)),
             "sample": sampling_stages(shape, is_decoded),
-            "move": geometry_stages(shape),
+            "move": geometry_stages(shape, has_track and not is_decoded),
         }
         pipeline.append(stage := data.draw(choices[step]))
         sample = stage(sample)
         options = getattr(stage, "keywords", {})
         is_turned |= "zoom" in options and bool(options["degrees"] or options["step"])
-        roundings += step == "move" and (is_decoded or is_turned or "zoom" in options)
+        is_turned |= getattr(stage, "align", None) is not None
+        is_warp = "zoom" in options or isinstance(stage, stages.TrackCrop)
+        roundings += step == "move" and (is_decoded or is_turned or is_warp)
         coarsest = max(coarsest, coarseness(sample))
-    assert_aligned(sample, coarsest * roundings, is_turned)
+    check = assert_aligned if has_track else assert_objects_aligned
+    check(sample, coarsest * roundings, is_turned)
 
     (batch,) = wdsvid.Loader(scenes[kind], pipeline)
     for key, value in sample.items():

@@ -58,7 +58,8 @@ def test_every_stage_is_above_or_in_a_preset_and_pickles():
     others = [
         *presets.recognition(modality=["rgbdiff", "flow", "sound"], version="v1"),
         *presets.frame_pairs(),
-        *presets.audio_visual(sample_rate=16000, mel=True),
+        *presets.audio_visual(sample_rate=16000, mel=True, face_size=8, reference=True),
+        *presets.segmentation(),
         wdsvid.stages.Apply(torch.neg),
         wdsvid.stages.Compose([Decode()]),
         wdsvid.stages.Load("depth"),

@@ -1,9 +1,11 @@
-"""Uncropped clips, with the parameters and outputs of PV3D's and LatentSync's readers."""
+"""Plain clips, with the parameters and outputs of PV3D's and LatentSync's readers."""
 
 import torch
+from numpy.typing import ArrayLike
 
 from wdsvid import stages
 from wdsvid.errors import UsageError
+from wdsvid.loading.steering import steered
 from wdsvid.stages.base import Transform
 
 Device = str | int | torch.device | None
@@ -41,38 +43,61 @@ def audio_visual(
     fault_tol: float = 0,
     concatenate: bool = False,
     mel: bool = False,
+    face_size: int | tuple[int, int] | None = None,
+    align: ArrayLike | None = None,
+    reference: bool = False,
     dtype: torch.dtype = torch.uint8,
     device: Device = None,
 ) -> stages.Compose:
-    """A clip's `frames`, and as `audio` each frame's own sound. -1 keeps a rate or a size."""
+    """A clip's `frames`, and as `audio` each frame's own sound. -1 keeps a rate or a size.
+
+    `face_size` crops one person's face, and `align` turns it as in `TrackCrop`. `reference` adds
+    `reference_frames`, a second clip that does not overlap the first.
+    """
+    if (face_size is None and align is not None) or (face_size and (width, height) != (-1, -1)):
+        raise UsageError("give a face crop's size as face_size, with no width or height.")
+    if reference and num_frames is None:
+        raise UsageError("the whole video leaves no room for a reference. Give num_frames.")
     if mel and sample_rate != 16000:
         raise UsageError(
             "the mel spectrogram is that of lip-sync models, which need sample_rate=16000. For "
             "another, add a MelSpectrogram stage."
         )
     pipeline: list[Transform] = [stages.MarkPatched(fault_tol)]
+    keys, pixels = ["audio", "sample_rate", "frame_indices", "patched"], {"frames": "video"}
+    if has_face := face_size is not None:
+        pipeline += [stages.PickTrack("face")]
     if num_frames is not None or stride != 1:
-        pipeline += [stages.SampleClip(num_frames, stride=stride, short="drop")]  # type: ignore[arg-type]
+        clips = 2 if reference else None
+        pipeline += [stages.SampleClip(num_frames, stride=stride, clips=clips, overlap=not clips)]  # type: ignore[arg-type]
+    if face_size is not None:
+        pipeline += [stages.TrackCrop(face_size, align=align)]
+        keys += ["transform", "person_id"]
     if (width, height) != (-1, -1):
         size = (None if side == -1 else side for side in (height, width))
         pipeline += [stages.Resize(*size, fit="stretch")]
+    if reference:
+        pipeline += [stages.SplitClips("reference")]
+        keys, pixels["reference_frames"] = [*keys, "reference_frame_indices"], "reference"
     rate = None if sample_rate == -1 else sample_rate
-    return stages.Compose(
-        [
-            *pipeline,
-            stages.AddAudio(rate, mono=mono, form="joined" if concatenate else "chunks"),
-            # The loader's workers fill the cores, so the automatic choice is one thread.
-            stages.Decode(channels_last=True, threads=num_threads or 1),
-            *([stages.MelSpectrogram()] if mel else []),
-            *_delivery(dtype, device),
-            stages.Select(
-                *("audio", "sample_rate", "frame_indices", "patched", *["mel"] * mel),
-                frames="video",
-            ),
-        ]
-    )
+    pipeline = [
+        *pipeline,
+        stages.AddAudio(rate, mono=mono, form="joined" if concatenate else "chunks"),
+        # The loader's workers fill the cores, so the automatic choice is one thread.
+        stages.Decode(
+            masks=not has_face, transform=has_face, channels_last=True, threads=num_threads or 1
+        ),
+        *([stages.MelSpectrogram()] if mel else []),
+        *_delivery(dtype, device, tuple(pixels.values())),
+        stages.Select(*keys, *["mel"] * mel, **pixels),
+    ]
+    return stages.Compose(steered(pipeline))
 
 
-def _delivery(dtype: torch.dtype, device: Device) -> list[Transform]:
+def _delivery(
+    dtype: torch.dtype, device: Device, keys: tuple[str, ...] = ("video",)
+) -> list[Transform]:
     moving: list[Transform] = [] if device is None else [stages.ToDevice(device)]
-    return moving if dtype == torch.uint8 else [*moving, stages.Normalize(0.5, 0.5, dtype=dtype)]
+    if dtype == torch.uint8:
+        return moving
+    return [*moving, stages.Normalize(0.5, 0.5, dtype=dtype, keys=keys)]

@@ -22,7 +22,7 @@ def segmentation(
     flip_probability: float = 0.5,
     dtype: torch.dtype = torch.float32,
     device: Device = None,
-) -> list[Transform]:
+) -> stages.Compose:
     """A square `video` of annotated frames, and the `masks` of objects that are in the first.
 
     Args:
@@ -47,4 +47,5 @@ def segmentation(
     if dtype != torch.uint8:
         pipeline += [stages.Normalize(*_IMAGENET, dtype=dtype)]
     marks = "masks", "boxes", "object_ids", "categories", "visible", "annotated"
-    return steered([*pipeline, stages.Select("video", "frame_indices", *marks)])
+    pipeline += [stages.Select("video", "frame_indices", *marks)]
+    return stages.Compose(steered(pipeline))

@@ -26,8 +26,8 @@ from wdsvid.stages.parse import Parse
 from wdsvid.stages.patched import MarkPatched
 from wdsvid.stages.people import PickObjects, PickTrack
 from wdsvid.stages.sampling import SampleClip
-from wdsvid.stages.splitting import SplitClips
 from wdsvid.stages.spectrograms import LogSpectrogram, MelSpectrogram
+from wdsvid.stages.splitting import SplitClips
 from wdsvid.stages.tensors import Normalize, Select, StackFrames, ToDevice
 
 __all__ = [

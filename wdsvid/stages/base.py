@@ -155,7 +155,11 @@ def check_order(pipeline: Iterable[Transform]) -> None:
 def _keys_of(sample: Sample) -> set[str]:
     keys, state, video = set(sample), state_of(sample), sample.get("video")
     if isinstance(video, Video):
-        facts = {IN_CLIPS: video.view.clips, REFERENCES_PICKED: state.has_references, OBJECTS_PICKED: state.objects}
+        facts = {
+            IN_CLIPS: video.view.clips,
+            REFERENCES_PICKED: state.has_references,
+            OBJECTS_PICKED: state.objects,
+        }
         return keys.union(fact for fact, holds in facts.items() if holds)
     has_clip = any(isinstance(kind, Clip) for kind in state.kinds.values())
     return keys | {DECODED, *[HAS_CLIP] * has_clip}

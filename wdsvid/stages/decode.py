@@ -36,7 +36,7 @@ class Decode(BuiltIn):
     """Read every field of the sample, in one pass over each stream, straight at output size.
 
     Args:
-        part: Whose `boxes`, `masks` and `keypoints` to add after `PickTrack`; by default its first part.
+        part: Whose boxes, masks and keypoints to add after `PickTrack`; by default its first part.
         masks: False leaves them out.
         rgb: False drops `video` without decoding it.
         times: Add `times`, each frame's seconds from the sample's start.
@@ -73,7 +73,13 @@ class Decode(BuiltIn):
         added = {"person_id"} if "track" in keys else set()
         if keys & {"track", OBJECTS_PICKED}:
             added |= {"boxes", *["masks"] * self.masks, *_OF_OBJECTS}
-        dropped = [*_CONSUMED, IN_CLIPS, OBJECTS_PICKED, REFERENCES_PICKED, *["video"] * (not self.rgb)]
+        dropped = [
+            *_CONSUMED,
+            IN_CLIPS,
+            OBJECTS_PICKED,
+            REFERENCES_PICKED,
+            *["video"] * (not self.rgb),
+        ]
         return keys.difference(dropped) | added | {DECODED, *self._frame_fields}
 
     def apply(self, sample: Sample) -> Sample:

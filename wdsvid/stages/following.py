@@ -66,7 +66,11 @@ class TrackCrop(BuiltIn):
 
     def _part(self, sample: Sample) -> Part | None:
         part: Part | None = sample["track"].get(self.part or next(iter(followed_parts(sample))))
-        return part if part and (part.has_boxes if self.align is None else part.has_keypoints) else None
+        return (
+            part
+            if part and (part.has_boxes if self.align is None else part.has_keypoints)
+            else None
+        )
 
     def _suits(self, sample: Sample) -> bool:
         return self._part(sample) is not None

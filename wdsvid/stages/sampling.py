@@ -187,7 +187,12 @@ class SampleClip(BuiltIn):
         )
 
     def _can_draw(
-        self, length: int, times: Times | None, fps: float, wanted: NDArray[np.bool_], at_start: bool
+        self,
+        length: int,
+        times: Times | None,
+        fps: float,
+        wanted: NDArray[np.bool_],
+        at_start: bool,
     ) -> bool:
         """Whether some draw from `length` frames has one of the `wanted`, perhaps `at_start`."""
         clips = _Clips(self, length, times, fps)

@@ -111,7 +111,8 @@ class Needs:
         wanted = " and ".join(
             text for text, is_wanted in {**wants, f"a {self.part}": self.part}.items() if is_wanted
         )
-        return f"with no {'person' if self.track and self.asks_of_people else 'stretch'} that has {wanted}"
+        what = "person" if self.track and self.asks_of_people else "stretch"
+        return f"with no {what} that has {wanted}"
 
     @cached_property
     def _is_in_segment(self) -> bool:
@@ -268,7 +269,9 @@ def steered(pipeline: Sequence[Transform]) -> list[Transform]:
             return _with(stage, _suits=needs.suits if steers else None)
         if isinstance(stage, SampleClip):
             is_steered = stage is needs.clip and is_first
-            return (is_steered and needs.steered_clip) or _with(stage, _references=None, _openings=None)
+            return (is_steered and needs.steered_clip) or _with(
+                stage, _references=None, _openings=None
+            )
         if isinstance(stage, PickReferences):
             return _with(stage, _may_leave_clip=needs.chooses_freely)
         return stage
