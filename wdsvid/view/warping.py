@@ -2,6 +2,7 @@
 
 from functools import cache
 from importlib import import_module
+from math import ceil, sqrt
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ _TAKEN_AS_THEY_ARE = (np.uint8, np.uint16, np.float32, np.float64)
 # OpenCV counts from the centre of the first pixel, and wdsvid from its corner.
 _TO_CORNERS = np.array([[1, 0, 0.5], [0, 1, 0.5], [0, 0, 1]])
 _TO_CENTRES = np.linalg.inv(_TO_CORNERS)
-_LEAST_BLUR = 0.28  # A narrower Gaussian gives each neighbour less than half a level of 255.
+_LEAST_BLUR = 0.02  # As a variance. It gives each neighbour a hundredth.
 
 
 @cache
@@ -38,7 +39,7 @@ def warp_pictures(
     matrices = (_TO_CENTRES @ applied @ _TO_CORNERS)[:, :2]
     # Before shrinking, blur as much as a bilinear filter that is widened to match would.
     shrinking = 1 / np.hypot(matrices[:, 0, :2], matrices[:, 1, :2])
-    blurs = np.sqrt(((shrinking**2 - 1 - warp.is_filtered) / 6).clip(1e-6)).tolist()
+    blurs = ((shrinking**2 - 1 - warp.is_filtered) / 6).clip(0).tolist()
     flags = cv2.INTER_NEAREST if is_nearest else cv2.INTER_LINEAR
     for frame, matrix, (across, down), target in zip(
         sources, matrices, blurs, targets, strict=True
@@ -46,13 +47,19 @@ def warp_pictures(
         for plane, result in zip(frame, target, strict=True):
             plane = np.ascontiguousarray(plane, None if plane.dtype in _TAKEN_AS_THEY_ARE else "f8")
             if max(across, down) > _LEAST_BLUR and not is_nearest:
-                plane = cv2.GaussianBlur(plane, (0, 0), sigmaX=across, sigmaY=down)
+                plane = cv2.sepFilter2D(plane, -1, _kernel(across), _kernel(down))
             into = result if plane.dtype == result.dtype else None
             warped = cv2.warpAffine(plane, matrix, size, into, flags, cv2.BORDER_REPLICATE)
             if into is None:
                 result[:] = warped.round()
     _pad(out, warp, matrices, frames.shape[2:], padding)
     return out
+
+
+def _kernel(variance: float) -> Any:
+    if variance <= 0.5:  # A Gaussian this narrow falls between the pixels, and blurs too little.
+        return np.array([variance / 2, 1 - variance, variance / 2])
+    return _opencv().getGaussianKernel(2 * ceil(3 * sqrt(variance)) + 1, sqrt(variance))
 
 
 def _pad(
