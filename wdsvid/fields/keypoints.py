@@ -87,5 +87,5 @@ class PartKeypoints(Field):
     def plan(self, video: Video, plan: ReadPlan) -> Read:
         kind = landmarks_of(self.chosen)
         points = kind.mapped(self.chosen.keypoints(video.view.frames), plan.applied)
-        points = points.astype(np.float32).reshape(len(video), *self.chosen.shape, -1, 3)
-        return lambda: (points, kind)
+        rows = points.astype(np.float32).reshape(len(video), *self.chosen.shape, -1, 3)
+        return lambda: (rows, kind)

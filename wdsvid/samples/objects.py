@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
 
 import numpy as np
 import torch
@@ -85,8 +84,10 @@ def update_visible(result: Sample, before: Sequence[Member]) -> None:
     marks = (one for kind in reversed(_MARKS.values()) for one in before if type(one.kind) is kind)
     changes = [(_shown(one.values, one.kind), _shown(now[one.path], one.kind)) for one in marks]
     for path, values, _ in flags:
-        fitting = (pair for pair in changes if pair[0].shape == values.shape)
-        remains = reduce(lambda flags, pair: torch.where(*pair, flags), fitting, values.bool())
+        remains = values.bool()
+        for showed, shows in changes:
+            if showed.shape == values.shape:
+                remains = torch.where(showed, shows, remains)
         put(result, path, values * remains)
 
 

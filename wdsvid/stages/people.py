@@ -136,7 +136,7 @@ class PickObjects(_Picking):
             raise Error(f"it has no {self._wanted}. {SKIP_REMEDY}")
         frames = sample["video"].view.frames
         shown = np.array([np.isin(frames, part.valid_frames) for _, part in candidates])
-        is_first, is_in_clip = shown[:, :1].any(axis=1), shown.any(axis=1)
+        is_first, is_in_clip = shown[:, :1].sum(axis=1) > 0, shown.any(axis=1)
         if self.in_first_frame and not is_first.any():
             raise Error(f"it has no {self._wanted} in the clip's first frame. {SKIP_REMEDY}")
         allowed = is_first if self.in_first_frame else is_in_clip | ~is_in_clip.any()

@@ -293,7 +293,8 @@ def _within(clip: SampleClip | None, parts: Iterable[Coverage], timing: Timing) 
     given = [runs for runs, _ in groupby(every) if runs is not None]  # Most are the same.
     if every and not given:
         return timing
-    runs = given and (reduce(coverage.intersection, given) or coverage.union(given))
+    shared: Runs = reduce(coverage.intersection, given) if given else []
+    runs = shared or coverage.union(given)
     return timing._replace(among=np.array([n for run in runs for n in range(*run)], np.int64))
 
 
