@@ -5,7 +5,8 @@ NEWEST := $(CURDIR)/.venv-newest
 QUICK_TESTS := tests/test_environments.py tests/test_release_1.py tests/shards/test_version_1.py \
 	tests/media/test_ingest.py tests/media/test_swscale.py tests/packing/test_transcode.py \
 	tests/loading/test_memory.py tests/storage/test_faults.py tests/presets/test_identity.py \
-	tests/stages/test_alignment.py tests/stages/test_other_libraries.py tests/sources/test_tracked.py
+	tests/stages/test_alignment.py tests/stages/test_other_libraries.py tests/sources/test_tracked.py \
+	tests/stages/test_objects.py
 
 .PHONY: demo test test-slow test-newest lint benchmark clean
 

@@ -47,13 +47,13 @@ def packed(name: str, video: Path, tracks: list[dict], suffix: str = "", **optio
     return _packed(name, video, video, shards, "")
 
 
-def ours(source: Source, pipeline: list) -> Callable[[list[int]], dict]:
+def ours(source: Source, pipeline: list, every: int = 1) -> Callable[[list[int]], dict]:
     """Everything from the shard to tensors, the sample's tables included."""
     dataset = wdsvid.Dataset(source.shards)
 
     def read(indices: list[int]) -> dict:
         sample = dataset[0]
-        sample["video"] = sample["video"][indices]
+        sample["video"] = sample["video"][[index // every for index in indices]]
         for stage in pipeline:
             sample = stage(sample)
         return sample
@@ -78,7 +78,7 @@ def like_sam2(folder: Path, indices: list[int], dtype: torch.dtype) -> dict:
     rles = json.loads((folder / "masklets.json").read_text())
     frames, masks = [], []
     for index in indices:
-        image = Image.open(folder / f"{index:05d}.jpg").convert("RGB")
+        image = Image.open(folder / f"{index // EVERY:05d}.jpg").convert("RGB")
         image = image.resize((SIDE, SIDE), Image.Resampling.BILINEAR)
         pixels = torch.from_numpy(np.asarray(image)).permute(2, 0, 1)
         if dtype != torch.uint8:
@@ -95,7 +95,7 @@ def segmentation(data: Path, work: Path, rounds: int, report: Report) -> None:
     if not (folder / "masklets.json").exists():
         folder.mkdir(exist_ok=True)
         rles, annotated = masklets(data, size), range(0, FRAMES, EVERY)
-        for index, frame in zip(annotated, wdsvid.Video(video)[::EVERY], strict=True):
+        for index, frame in enumerate(wdsvid.Video(video)[::EVERY]):
             Image.fromarray(frame).save(folder / f"{index:05d}.jpg", quality=95)
         for number in range(OBJECTS):
             masks = {n: coco.decode(rles[n // EVERY][number]) for n in annotated}
@@ -103,16 +103,20 @@ def segmentation(data: Path, work: Path, rounds: int, report: Report) -> None:
             tracks.append({"id": number, **entry})
         packed("", video, tracks)
         packed("", video, tracks, "-transcoded", transcode=True)
+        its = [{**one, "masks": dict(enumerate(one["masks"].values()))} for one in tracks]
+        packed("", folder, [{**one, "annotated_frames": [*one["masks"]]} for one in its], "-jpeg")
         (folder / "masklets.json").write_text(json.dumps(rles))
     source = packed("720p", video, tracks)
     transcoded = packed("720p", video, tracks, "-transcoded")
+    jpegs = packed("720p", folder, tracks, "-jpeg")
     clips = [list(range(start, start + 8 * EVERY, EVERY)) for start in (8, 72, 136, 200)]
     for dtype in (torch.float32, torch.uint8):
         pipeline = wdsvid.presets.segmentation(flip_probability=0, dtype=dtype)
         contenders = {"wdsvid": ours(source, pipeline)}
         contenders["wdsvid, transcoded"] = ours(transcoded, pipeline)
+        contenders["wdsvid, those JPEGs"] = ours(jpegs, pipeline, EVERY)
         contenders["JPEG and pycocotools"] = partial(like_sam2, folder, dtype=dtype)
-        mine, _, theirs = (read(clips[1]) for read in contenders.values())
+        mine, *_, theirs = (read(clips[1]) for read in contenders.values())
         a, b = mine["masks"][:, mine["object_ids"].argsort()].bool(), theirs["masks"].bool()
         is_same = dtype != torch.uint8 or psnr(mine["video"], theirs["video"]) > LOWEST_PEER_PSNR
         if not is_same or (a & b).sum() < 0.95 * (a | b).sum() or not mine["visible"][0].all():
@@ -122,6 +126,7 @@ def segmentation(data: Path, work: Path, rounds: int, report: Report) -> None:
         report.section(title, "CPU ms a clip", timed(contenders | floors, clips * rounds))
         report.ratio("JPEG and pycocotools", "wdsvid", 2)
         report.ratio("JPEG and pycocotools", "wdsvid, transcoded", 2)
+        report.ratio("JPEG and pycocotools", "wdsvid, those JPEGs", 2)
         report.ratio("JPEG and pycocotools", "needed packets")
 
 

@@ -28,7 +28,7 @@ POINTS = MARKS[:, None, :2] + np.array([(8.0, 10), (36, 10), (20, 44)])
 KINDS = {"plain": (0, 1), "turned": (90, 1), "anamorphic": (0, Fraction(3, 2))}
 
 
-def write_scene(folder, rotation, aspect):
+def write_scene(folder, rotation, aspect, has_objects=False):
     def prepare(_, stream):
         stream.set_display_rotation(rotation)
         stream.codec_context.sample_aspect_ratio = Fraction(aspect)
@@ -37,7 +37,10 @@ def write_scene(folder, rotation, aspect):
     for mask, (x1, y1, x2, y2) in zip([*masks, *others], [*MARKS, *OTHERS], strict=True):
         mask[y1:y2, x1:x2] = 1
     others[::3] = 0
-    face = {"boxes": MARKS.astype(float), "keypoints": POINTS, "flip_pairs": [[0, 1]]}
+    tracks = [{"id": 1, "part": "face", "boxes": MARKS.astype(float), "masks": masks}]
+    if has_objects:
+        tracks[0] |= {"keypoints": POINTS, "flip_pairs": [[0, 1]]}
+        tracks += [{"id": 2, "part": "object", "category": "ghost", "masks": others}]
     frames = [np.dstack([np.rot90(mask, -rotation // 90) * 255] * 3) for mask in masks]
     write_video(folder / "a.mp4", frames, options={"qp": "0"}, prepare=prepare)
     with av.open(str(folder / "depth.mkv"), "w") as container:
@@ -49,10 +52,7 @@ def write_scene(folder, rotation, aspect):
         container.mux(stream.encode(None))
     return {
         "video": folder / "a.mp4",
-        "tracks": [
-            {"id": 1, "part": "face", "masks": masks, **face},
-            {"id": 2, "part": "object", "category": "ghost", "masks": others},
-        ],
+        "tracks": tracks,
         "fields": {
             "depth": {"video": folder / "depth.mkv", "interpolation": "nearest"},
             "smooth": {"video": folder / "depth.mkv"},
@@ -63,9 +63,18 @@ def write_scene(folder, rotation, aspect):
 
 @pytest.fixture(scope="module")
 def scenes(tmp_path_factory):
+    return pack_scenes(tmp_path_factory, has_objects=False)
+
+
+@pytest.fixture(scope="module")
+def casts(tmp_path_factory):
+    return pack_scenes(tmp_path_factory, has_objects=True)
+
+
+def pack_scenes(tmp_path_factory, has_objects):
     folders = {name: tmp_path_factory.mktemp(name) for name in KINDS}
     return {
-        name: packed([write_scene(folder, *KINDS[name])], folder / "shards", workers=1)
+        name: packed([write_scene(folder, *KINDS[name], has_objects)], folder / "shards", workers=1)
         for name, folder in folders.items()
     }
 
@@ -155,13 +164,23 @@ def assert_points_follow(n, transform, points, is_picture, reach):
             assert flag == 1
 
 
+def assert_person_aligned(sample, margin, is_turned):
+    assert_aligned(sample, margin, is_turned)
+    keys = "frame_indices", "transform", "keypoints", "depth", "masks", "visible"
+    rows = (sample[key].flatten(0, sample["frame_indices"].ndim - 1).numpy() for key in keys)
+    for n, transform, points, depth, mask, visible in zip(*rows, strict=True):
+        assert visible == mask.any()
+        reach = margin * np.linalg.svd(transform[:2, :2], compute_uv=False).max()
+        assert_points_follow(n, transform, points, depth[0] > 0, int(reach) + 1)
+
+
 def assert_objects_aligned(sample, margin, is_turned):
     """The second object is painted nowhere, so `transform`, which the first proves, places it."""
     ids, first = sample["object_ids"].tolist(), sample["frame_indices"].ndim
     assert set(ids) - {2} == {1, -1}
     keys = "masks", "boxes", "keypoints", "visible"
     each = {one: {key: sample[key].select(first, ids.index(one)) for key in keys} for one in ids}
-    assert_aligned(sample | each[1], margin, is_turned)
+    assert_person_aligned(sample | each[1], margin, is_turned)
     assert not any(values.any() for values in each[-1].values())
     if 2 in ids:
         assert not each[2]["keypoints"].any()
@@ -186,12 +205,8 @@ def assert_aligned(sample, margin, is_turned):
     """`margin` is how far from its place, in source pixels, an edge may lie."""
     first = sample["frame_indices"].ndim - 1
     keys = "frame_indices", "video", "depth", "smooth", "masks", "boxes", "transform", "camera"
-    rows = (
-        sample[key].flatten(0, first).numpy() for key in (*keys, "times", "keypoints", "visible")
-    )
-    for row in zip(*rows, strict=True):
-        n, video, depth, smooth, mask, box, transform, camera, time, points, visible = row
-        assert visible == mask.any()
+    rows = (sample[key].flatten(0, first).numpy() for key in (*keys, "times"))
+    for n, video, depth, smooth, mask, box, transform, camera, time in zip(*rows, strict=True):
         assert camera.tolist() == CAMERA[n].tolist()
         assert time == pytest.approx(n / 25)
         assert depth.dtype == np.uint16
@@ -200,7 +215,6 @@ def assert_aligned(sample, margin, is_turned):
         within = depth_within(MARKS[n], transform, mask.shape)
         reach = margin * np.linalg.svd(transform[:2, :2], compute_uv=False).max()
         is_picture = shrunk(depth[0] > 0, int(reach) + 1)
-        assert_points_follow(n, transform, points, depth[0] > 0, int(reach) + 1)
         marks = video[1] > 127, depth[0] == NEAR + n, smooth[0] > (FAR + NEAR) / 2, mask == 1
         for marked in marks:
             assert marked[(within > margin) & is_picture].all()
@@ -215,13 +229,13 @@ def assert_aligned(sample, margin, is_turned):
 
 @settings(max_examples=120)
 @given(st.sampled_from(list(KINDS)), st.integers(0, 2**32), st.data())
-def test_every_field_follows_any_chain_alone_and_in_a_loader(scenes, kind, seed, data):
+def test_every_field_follows_any_chain_alone_and_in_a_loader(casts, kind, seed, data):
     has_track = data.draw(st.booleans())
     pipeline = [
         stages.Parse(seed),
         stages.PickTrack("face") if has_track else stages.PickObjects(3),
     ]
-    sample = pipeline[1](pipeline[0](scenes[kind][0]))
+    sample = pipeline[1](pipeline[0](casts[kind][0]))
     steps = data.draw(st.lists(st.sampled_from(["sample", "move", "move"]), min_size=1, max_size=5))
     steps.insert(data.draw(st.integers(0, len(steps))), "decode")
     steps.insert(data.draw(st.integers(0, steps.index("decode"))), "load")
@@ -242,10 +256,10 @@ def test_every_field_follows_any_chain_alone_and_in_a_loader(scenes, kind, seed,
         is_warp = "zoom" in options or isinstance(stage, stages.TrackCrop)
         roundings += step == "move" and (is_decoded or is_turned or is_warp)
         coarsest = max(coarsest, coarseness(sample))
-    check = assert_aligned if has_track else assert_objects_aligned
+    check = assert_person_aligned if has_track else assert_objects_aligned
     check(sample, coarsest * roundings, is_turned)
 
-    (batch,) = wdsvid.Loader(scenes[kind], pipeline)
+    (batch,) = wdsvid.Loader(casts[kind], pipeline)
     for key, value in sample.items():
         if torch.is_tensor(value):
             assert np.array_equal(batch[key][0].numpy(), value.numpy()), key

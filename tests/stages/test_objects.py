@@ -7,13 +7,9 @@ import pytest
 import torch
 
 import wdsvid
-from tests.explore.test_show import painted
 from tests.helpers import channels_last, extent, numbers, packed, run
 from tests.scenes import write_numbered
 from wdsvid import presets
-from wdsvid.explore.decoded_scenes import decoded_scene
-from wdsvid.explore.lazy_scenes import lazy_scene
-from wdsvid.explore.overlays import Mark, annotated
 from wdsvid.loading.steering import steered
 from wdsvid.stages import (
     Apply,
@@ -51,7 +47,10 @@ def entry(number, looked_at=LOOKED_AT):
 
 @pytest.fixture(scope="module")
 def dataset(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("objects")
+    return pack_objects(tmp_path_factory.mktemp("objects"))
+
+
+def pack_objects(folder):
     video = write_numbered(folder / "a.mp4", FRAMES)
     boxed = {"id": 1, "part": "face", "boxes": np.tile([8.0, 6, 32, 22], (FRAMES, 1))}
     points = dict.fromkeys(range(1, FRAMES), POINTS)
@@ -221,29 +220,3 @@ def test_mistakes_are_named(dataset):
         PickObjects(1, "cat", masks=True)(dataset["three"])
     with pytest.raises(wdsvid.Error, match="no annotated frames"):
         SampleClip(1, within="annotated")(dataset["empty"])
-
-
-@pytest.mark.parametrize("decoded", [False, True])
-def test_all_objects_and_keypoints_are_drawn(dataset, decoded):
-    def drawn(name, frame):
-        sample = run(dataset[name], [PickObjects(3), Resize(192, 320), *[Decode()] * decoded])
-        scene = decoded_scene(sample, 320, []) if decoded else lazy_scene(sample, 320, 99)
-        assert not any("MISMATCH" in fact for fact in scene.facts)
-        return np.asarray(next(scene.draw([frame])))
-
-    corners = {tuple(painted(drawn("three", 8), number)[[0, 3]]) for number in (0, 1)}
-    assert corners == {(4 * box_of(n, 8)[0], 4 * box_of(n, 8)[3]) for n in (3, 5)}
-    picture = drawn("pose", 1)
-    for x, y, _ in 4 * POINTS[:3].astype(int):
-        assert painted(picture[y : y + 1, x : x + 1], 0) is not None
-    assert painted(picture[:3, :3], 0) is None
-
-
-def test_a_large_mask_is_an_outline_and_a_small_one_is_tinted():
-    blue, (large, small) = np.full((100, 100, 3), (0, 0, 200), np.uint8), np.zeros((2, 100, 100))
-    large[10:60, 10:60] = small[80:90, 80:90] = 1
-    picture = np.asarray(annotated(blue, [Mark(0, "", None, large), Mark(1, "", None, small)]))
-    is_changed = (picture != blue).any(axis=-1)
-    assert is_changed[10:12, 10:60].all()
-    assert not is_changed[12:58, 12:58].any()
-    assert is_changed[80:90, 80:90].all()

@@ -15,7 +15,7 @@ from wdsvid.fields.keypoints import Keypoints
 from wdsvid.fields.masks import Masks
 from wdsvid.fields.pictures import Pictures
 from wdsvid.fields.pixels import Clip
-from wdsvid.samples.kinds import Member, put
+from wdsvid.samples.kinds import Member, members_of, put
 from wdsvid.samples.moving import frames_in, geometry_of
 from wdsvid.samples.objects import update_visible
 from wdsvid.samples.state import change_state
@@ -50,7 +50,7 @@ def transformed(sample: Sample, members: list[Member], transform: Callable[[Any]
     types = import_module("torchvision.tv_tensors")
     whole, frames = geometry_of(sample), frames_in(sample)
     size = whole.width, whole.height
-    given, rest = {}, []
+    given, rest, before = {}, [], members_of(sample)
     for number, member in enumerate(members):
         with member.named():
             member.kind.check(member.values, frames, whole)
@@ -78,7 +78,7 @@ def transformed(sample: Sample, members: list[Member], transform: Callable[[Any]
             geometry = _fitted(results[-1].as_subclass(torch.Tensor), whole)
         for path, values, kind in rest:
             put(sample, path, kind.moved(values, geometry, size))
-    update_visible(sample, members)
+    update_visible(sample, before)
     now = geometry_of(sample)
     change_state(sample, size=(now.width, now.height))
     return sample
