@@ -10,7 +10,6 @@ import wdsvid
 from tests.helpers import channels_last, extent, numbers, packed, run
 from tests.scenes import write_numbered
 from wdsvid import presets
-from wdsvid.loading.steering import steered
 from wdsvid.stages import (
     Apply,
     Decode,
@@ -22,6 +21,7 @@ from wdsvid.stages import (
     Select,
     functional,
 )
+from wdsvid.stages.steering import steered
 
 FRAMES, WIDTH, HEIGHT = 40, 80, 48
 LOOKED_AT = range(0, FRAMES, 4)

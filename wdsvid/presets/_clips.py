@@ -5,8 +5,8 @@ from numpy.typing import ArrayLike
 
 from wdsvid import stages
 from wdsvid.errors import UsageError
-from wdsvid.loading.steering import steered
 from wdsvid.stages.base import Transform
+from wdsvid.stages.steering import steered
 
 Device = str | int | torch.device | None
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import torch
 
 from wdsvid import stages
-from wdsvid.loading.steering import steered
 from wdsvid.presets._clips import Device
 from wdsvid.stages.base import Transform
+from wdsvid.stages.steering import steered
 
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
