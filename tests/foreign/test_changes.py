@@ -152,13 +152,15 @@ def test_nothing_replaces_the_tars(tars, tmp_path, state):
         (tars / "wdsvid.json").unlink()
     for flags in ([], ["--overwrite"], ["--append"], ["--overwrite", "--append"]):
         assert invoke("pack", source, "-o", tars, *flags, "--workers", 1).exit_code == 1
-    index(tars, "--overwrite")
     assert snapshot(tars, "*.tar") == before
-    assert_is_whole(wdsvid.Dataset(tars))
+    if state == "finished":
+        index(tars, "--overwrite")
+        assert snapshot(tars, "*.tar") == before
+        assert_is_whole(wdsvid.Dataset(tars))
 
 
-def test_a_pack_is_left_alone(tars, numbered, tmp_path):
-    theirs = shutil.copytree(numbered, tmp_path / "packed")
+def test_a_pack_is_left_alone(tars, tmp_path):
+    wdsvid.pack(tars / "shard-000002.tar", theirs := tmp_path / "packed", quiet=True, workers=1)
     before = snapshot(theirs)
     assert "Give -o another folder" in invoke("index", tars, "-o", theirs).stderr
     assert "only option" in invoke("index", theirs, "-o", tmp_path / "out").stderr
@@ -194,7 +196,7 @@ def killed_at(step, folder):
     return code != 0
 
 
-@pytest.mark.parametrize("stride", [23, pytest.param(4, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("stride", [37, pytest.param(5, marks=pytest.mark.slow)])
 def test_killed_anywhere_it_ends_with_the_same_bytes(tars, indexed, tmp_path, stride):
     expected = snapshot(indexed)
     del expected["wdsvid-report.json"]

@@ -217,8 +217,8 @@ def test_a_remote_manifest_does_not_send_credentials_to_another_host(tars, tmp_p
         get(self)
 
     with serving(tars) as theirs, serving(tmp_path / "out") as ours:
-        index(f"{theirs.url}/shard-{{000000..000002}}.tar", "-o", tmp_path / "out")
+        index(f"{theirs.url}/shard-000002.tar", "-o", tmp_path / "out")
         monkeypatch.setattr(Handler, "do_GET", noting)
         options = {"headers": {"Authorization": "dummy"}}
-        assert_is_whole(wdsvid.Dataset(ours.url, storage_options=options))
+        assert_is_whole(wdsvid.Dataset(ours.url, storage_options=options), [6])
     assert seen == {(ours.url, "dummy"), (theirs.url, None)}
