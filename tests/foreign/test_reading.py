@@ -60,14 +60,13 @@ def test_shard_writers_tars_in_place(tars):
 def test_a_read_only_folder():
     with tempfile.TemporaryDirectory() as root:
         tars, out = write_tars(Path(root, "tars")), Path(root, "out")
-        index(tars, "-o", Path(root, "first"))  # Another user may not be able to import.
         before = snapshot(tars)
         Path(root).chmod(0o777)
         tars.chmod(0o555)
 
         def as_a_user():
-            if not os.getuid():
-                os.setuid(65534)
+            if not os.getuid():  # Only the real user changes: another may be unable to import.
+                os.setreuid(65534, 0)
             assert "read-only. Give -o" in invoke("index", tars).stderr
             index(tars, "-o", out)
 
@@ -101,6 +100,10 @@ def test_the_loader_gives_what_it_gives_from_packed_shards(indexed, tmp_path):
 
     wdsvid.pack(indexed, tmp_path / "packed", strict=True, quiet=True, workers=1)
     assert epoch(indexed) == epoch(tmp_path / "packed")
+    clips = list(wdsvid.Dataset(indexed).stream().map(stages.Compose(PIPELINE)))
+    assert sorted(one["label"] for one in clips) == list(range(COUNT))
+    for one in clips:
+        assert numbers(channels_last(one["video"])) == one["frame_indices"].tolist()
     assert len(wdsvid.Dataset(indexed, "meta.score > 1 and frames < 18 and has('camera')")) == 3
 
 

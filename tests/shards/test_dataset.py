@@ -143,7 +143,7 @@ def replace(path, old, new):
         (lambda f: (f / "shard-000000.tar").write_bytes(bytes(600)), "cut short"),
         (lambda f: replace(f / "wdsvid.json", b'"sha256": "', b'"sha256": "0'), "different runs"),
         (lambda f: replace(f / "wdsvid.json", b'"shard-', b'"../shard-'), "outside the dataset"),
-        (lambda f: replace(f / "wdsvid.json", b'vid_version": 1', b'vid_version": 3'), "Upgrade"),
+        (lambda f: replace(f / "wdsvid.json", b'vid_version": 1', b'vid_version": 99'), "Upgrade"),
         (lambda f: replace(f / "shard-000000.tar", b'["v1"]', b'["v9"]'), "requires 'v9'"),
     ],
 )
