@@ -118,6 +118,19 @@ def test_a_box_keeps_its_place_and_size_and_gaps_are_bridged(faces):
     np.testing.assert_allclose(100 / matrices[10:31, 0, 0], SIDES[10:31, 0], rtol=1e-4)
 
 
+def test_frames_far_apart_get_the_crops_that_the_whole_video_has(tmp_path):
+    marked = [*range(300, 330), 700, *range(1200, 1290, 3)]
+    shifts = np.random.default_rng(0).uniform(0, 6, (len(marked), 4))
+    boxes = dict(zip(marked, np.add(shifts, (0, 0, 9, 9)).tolist(), strict=True))
+    video = write_video(tmp_path / "a.mp4", [np.zeros((16, 16, 3), np.uint8)] * 1700)
+    records = [{"video": video, "tracks": [{"id": 1, "part": "face", "boxes": boxes}]}]
+    sample = PickTrack("face")(packed(records, tmp_path / "shards", workers=1)[0])
+    whole = TrackCrop(8)(sample)["video"].view.geometry.matrices
+    for frames in ([1699, 0], [310, 1250], [5, 329, 699, 1000, 1287, 1600]):
+        clip = TrackCrop(8)(functional.select_frames(sample, frames))
+        np.testing.assert_allclose(clip["video"].view.geometry.matrices, whole[frames], atol=1e-9)
+
+
 @pytest.mark.parametrize("shrinking", [1.3, 2, 4])
 def test_a_warp_that_shrinks_is_antialiased_like_a_resize(tmp_path, shrinking):
     rng, side = np.random.default_rng(0), round(260 / shrinking)

@@ -18,6 +18,8 @@ from wdsvid.view.video import Video
 Indices = NDArray[np.int64]
 Complex = NDArray[np.complex128]
 
+_FAR = 256  # Frames further apart are read apart, since all between may be most of a long video.
+
 
 class _Neighbours(NamedTuple):
     """For each frame, the points of the known frames that its pose is a weighted sum over."""
@@ -101,7 +103,22 @@ def _known(
     read: Callable[[Indices], Floats], frames: Indices, radius: int, count: int
 ) -> tuple[Indices, Floats]:
     """The frames that have points, with those: as far out as smoothing and gaps need."""
-    first, last, reach = int(frames.min()), int(frames.max()), 2 * radius + 4
+    frames, served = np.unique(frames), -1
+    each = []
+    for group in np.split(frames, np.flatnonzero(np.diff(frames) > _FAR) + 1):
+        if group[-1] > served:
+            known, points, stop = _around(read, int(group[0]), int(group[-1]), radius, count)
+            served = count if stop == count else int(known[-1]) - radius
+            each.append((known, points))
+    known, firsts = np.unique(np.concatenate([one for one, _ in each]), return_index=True)
+    return known, np.concatenate([one for _, one in each])[firsts]
+
+
+def _around(
+    read: Callable[[Indices], Floats], first: int, last: int, radius: int, count: int
+) -> tuple[Indices, Floats, int]:
+    """As `_known`, for one stretch; and where the reading stopped."""
+    reach = 2 * radius + 4
     while True:
         start, stop = max(0, first - reach), min(count, last + reach + 1)
         points = read(numbers := np.arange(start, stop))
@@ -112,7 +129,7 @@ def _known(
             and (start == 0 or known[0] <= min(first, known[-1]) - radius)
             and (stop == count or known[-1] >= max(last, known[0]) + radius)
         ):
-            return known, points[is_known]
+            return known, points[is_known], stop
         reach *= 8
 
 

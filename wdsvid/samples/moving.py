@@ -15,7 +15,7 @@ from wdsvid.fields.base import ByFrame, Frames
 from wdsvid.fields.pictures import Pictures
 from wdsvid.fields.reading import follows, frames_of
 from wdsvid.samples.kinds import Member, clip_among, decoded_frames, members_of, put
-from wdsvid.samples.objects import update_visible
+from wdsvid.samples.objects import check_remembered, update_visible
 from wdsvid.samples.state import change_state, state_of
 from wdsvid.shards.format.sample import Sample
 from wdsvid.view.geometry import Geometry
@@ -142,11 +142,7 @@ def _refuse_strangers(
     lost = (kind for path, kind in state.kinds.items() if path[0] not in sample)
     if state.frames and not any(kind.is_spatial for kind in lost):
         return
-    if not state.frames and "object_ids" in sample and {"keypoints", "visible"} & sample.keys():
-        raise UsageError(
-            "the sample no longer says how its objects' `keypoints` and `visible` follow the "
-            "frames. Put this stage in the pipeline."
-        )
+    check_remembered(sample)
     frames = frames_in(sample)
     for name, value in sample.items():
         shape = tuple(value.shape) if torch.is_tensor(value) and (name,) not in known else ()

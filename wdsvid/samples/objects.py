@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from wdsvid.annotations.tracks import Track, given_annotated_frames, stored_masks
+from wdsvid.errors import UsageError
 from wdsvid.fields.base import ByFrame, Kind
 from wdsvid.fields.boxes import Boxes
 from wdsvid.fields.chosen import Chosen
@@ -15,6 +16,7 @@ from wdsvid.fields.keypoints import Landmarks
 from wdsvid.fields.masks import Masks
 from wdsvid.samples.kinds import Member, members_of, put
 from wdsvid.samples.people import followed_parts
+from wdsvid.samples.state import state_of
 from wdsvid.shards.format.sample import Sample
 from wdsvid.view.geometry import has_area
 
@@ -73,6 +75,16 @@ def visible_in(
             is_stored = torch.from_numpy(stored.get(name, np.ones_like(has_mask))).reshape(shape)
             visible = torch.where(is_stored, _shown(*read[name]), visible)
     return visible
+
+
+def check_remembered(sample: Sample) -> None:
+    """A batch that has left its loader has lost the flip pairs, and what `visible` is."""
+    has_objects = "object_ids" in sample and {"keypoints", "visible"} & sample.keys()
+    if has_objects and not state_of(sample).frames:
+        raise UsageError(
+            "the sample no longer says how its objects' `keypoints` and `visible` follow the "
+            "frames. Put this stage in the pipeline."
+        )
 
 
 def update_visible(result: Sample, before: Sequence[Member]) -> None:

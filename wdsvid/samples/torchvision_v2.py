@@ -17,7 +17,7 @@ from wdsvid.fields.pictures import Pictures
 from wdsvid.fields.pixels import Clip
 from wdsvid.samples.kinds import Member, members_of, put
 from wdsvid.samples.moving import frames_in, geometry_of
-from wdsvid.samples.objects import update_visible
+from wdsvid.samples.objects import check_remembered, update_visible
 from wdsvid.samples.state import change_state
 from wdsvid.shards.format.sample import Sample
 from wdsvid.view.geometry import Geometry
@@ -50,6 +50,8 @@ def transformed(sample: Sample, members: list[Member], transform: Callable[[Any]
     types = import_module("torchvision.tv_tensors")
     whole, frames = geometry_of(sample), frames_in(sample)
     size = whole.width, whole.height
+    if moves_pixels(transform):
+        check_remembered(sample)
     given, rest, before = {}, [], members_of(sample)
     for number, member in enumerate(members):
         with member.named():
