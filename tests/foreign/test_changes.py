@@ -22,6 +22,7 @@ from tests.foreign.tars import (
     write_tars,
 )
 from tests.helpers import contents, invoke
+from tests.http_server import serving
 from tests.packing.test_at_scale import run_with_ray
 from tests.packing.test_resuming import in_child
 from wdsvid import stages
@@ -232,3 +233,27 @@ main()
 def test_ray(tars, indexed, tmp_path):
     run_with_ray(ON_RAY, ["index", tars, "--ray"], tmp_path)
     assert snapshot(tars) == snapshot(indexed)
+
+
+def test_a_changed_tar_costs_a_layer_only_its_own_samples(indexed):
+    def compute():
+        return wdsvid.compute_layer(indexed, "n", lambda b: {"n": b["label"]}, [], quiet=True)
+
+    compute()
+    write_tars(indexed, [sample(1), sample(0)])
+    index(indexed)
+    assert wdsvid.Dataset(indexed, "has('n')", layers="n").table()["label"] == [3, 4, 5, 6]
+    summary = compute()
+    assert (summary.written, summary.samples) == (2, 6)
+    assert len(wdsvid.Dataset(indexed, "meta.n == label", layers="n")) == 6
+    assert len([*(indexed / "layers/n").glob("*.tar")]) == 3
+
+
+def test_a_tar_that_cannot_be_read_for_now_keeps_its_place(tars, tmp_path):
+    with serving(tars) as server:
+        arguments = f"{server.url}/shard-00000{{0..2}}.tar", "-o", tmp_path / "out"
+        index(*arguments)
+        before = snapshot(tmp_path / "out")
+        server.fault = lambda name: 403 if name == "shard-000001.tar" else None
+        assert invoke("index", *arguments, "--workers", 1).exit_code == 1
+    assert snapshot(tmp_path / "out") == before

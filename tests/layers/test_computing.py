@@ -337,3 +337,12 @@ def test_a_task_that_comes_late_begins_nothing_anew(shards):
     assert not compute(one, task="0/2", overwrite=True).is_finished
     assert compute(one, task="1/2", overwrite=True).is_finished
     assert not (shards / "layers/vae/.packing").exists()
+
+
+def test_tracks_are_refused_after_a_resize_that_cannot_be_traced(shards):
+    def detect(batch):
+        return {"tracks": [[{"id": 1, "part": "face", "valid_frames": [0]}]] * len(batch["source"])}
+
+    pipeline = [stages.Decode(), lambda one: one | {"video": one["video"][..., ::2, ::2]}]
+    with pytest.raises(wdsvid.UsageError, match="cannot be mapped back"):
+        compute(shards, "found", detect, pipeline, buckets=())

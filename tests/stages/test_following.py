@@ -221,3 +221,9 @@ def test_the_manuals_kind_of_field_follows_before_and_after_decode(sample, examp
         result = run(sample | {"gaze": gaze}, pipeline)
         assert numbers(channels_last(result["video"].flip(-1))) == [5, 2]
         np.testing.assert_allclose(result["gaze"], [[-3, 4], [-1.2, 1.6]])
+
+
+def test_objects_of_the_first_frame_are_drawn_after_the_clip(numbered):
+    pipeline = [stages.PickObjects(1, in_first_frame=True), stages.SampleClip(2)]
+    with pytest.raises(wdsvid.UsageError, match="SampleClip must come before PickObjects"):
+        wdsvid.Loader(numbered, pipeline)

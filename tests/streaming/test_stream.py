@@ -269,3 +269,8 @@ def test_batches_that_are_kept_stay_whole_and_a_workers_memory_goes_with_it(data
     for thread in set(threading.enumerate()) - before[0]:
         thread.join(10)
     assert set(transport._mapped) <= before[1]
+
+
+def test_a_scripts_decode_does_no_harm(numbered):
+    samples = wdsvid.Dataset(numbered).stream().decode("pil").map(tuple(CLIPS))
+    assert sorted(one["label"] for one in samples) == ALL

@@ -13,6 +13,7 @@ from wdsvid.annotations.keypoints import Points, moved, swapped
 from wdsvid.annotations.masks import encode_mask
 from wdsvid.computing.feeding import Provenance
 from wdsvid.errors import Error, UsageError, about
+from wdsvid.fields.pixels import Clip
 from wdsvid.loading.order.buckets import Bucket
 from wdsvid.packing.layers.changes import changes_of
 from wdsvid.packing.layers.runs import Made
@@ -37,6 +38,8 @@ def results_of(batch: Sample, returned: Any, bucket: Bucket | None) -> Iterator[
     for number, (origin, values) in enumerate(zip(origins, rows, strict=True)):
         clip = _clip_of(batch, number, bucket) if origin.is_of_clip else None
         with about(f"sample {origin.key}, what encode returned"):
+            if clip and values.get("tracks"):
+                _check_is_traced(batch, number, clip)
             made = _made(origin, values, clip)
         yield made
 
@@ -66,6 +69,20 @@ def _clip_of(batch: Sample, number: int, bucket: Bucket | None) -> RecordedClip:
     return RecordedClip(
         frames.tolist(), rows.tolist(), [width, height], shape, batch[ORIGIN][number].rate
     )
+
+
+def _check_is_traced(batch: Sample, number: int, clip: RecordedClip) -> None:
+    """In whatever order of dimensions, the pixels must have the frames and size on record."""
+    kinds = states_of(batch)[number].kinds.items()
+    for name in (path[0] for path, kind in kinds if isinstance(kind, Clip) and len(path) == 1):
+        pixels = batch[name][number] if name in batch else None
+        if torch.is_tensor(pixels) and (
+            not set(clip.size) <= set(pixels.shape) or pixels.numel() % np.size(clip.frame_indices)
+        ):
+            raise UsageError(
+                "a stage has changed the clip's size or frames, so tracks cannot be mapped back. "
+                "Do that with stages.functional."
+            )
 
 
 def _made(origin: Provenance, values: dict[str, Any], clip: RecordedClip | None) -> Made:

@@ -66,7 +66,11 @@ def details_of_marks(
         for number, its in sorted(objects.items()):
             with about(f"object {number}"):
                 drafts.append(draft := _draft(number, its, fit, categories, file))
-            draft.ignored_frames = sorted(ignored.get(str(number), set()) - dict(its).keys())
+            # Where an object that has masks has only a box, an empty mask would be untrue.
+            unmasked = {n for n, mark in its if draft.masks and not mark.get("segmentation")}
+            unmasked &= {n for n, _, _ in draft.detections}
+            left_out = ignored.get(str(number), set()) - dict(its).keys()
+            draft.ignored_frames = sorted(left_out | unmasked)
     return Details(drafts=drafts)
 
 

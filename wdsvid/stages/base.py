@@ -16,10 +16,12 @@ Keys = Collection[str]
 # In checks of order, these stand beside a sample's keys for what has happened to it.
 DECODED, HAS_CLIP, IN_CLIPS, REFERENCES_PICKED = "<decoded>", "<clip>", "<clips>", "<references>"
 OBJECTS_PICKED = "<objects>"
+FIRST_FRAME_USED = "<first frame>"
 # After these, frames cannot be chosen again.
 AFTER_SAMPLING = {
     REFERENCES_PICKED: "PickReferences",
     IN_CLIPS: "SampleGroups or SampleClip(clips=...)",
+    FIRST_FRAME_USED: "PickObjects(in_first_frame=True)",
 }
 
 

@@ -12,7 +12,7 @@ from wdsvid.samples.people import valid_in_any
 from wdsvid.samples.randomness import rng
 from wdsvid.samples.state import change_state
 from wdsvid.shards.format.sample import Sample
-from wdsvid.stages.base import OBJECTS_PICKED, REFERENCES_PICKED, BuiltIn, Keys
+from wdsvid.stages.base import FIRST_FRAME_USED, OBJECTS_PICKED, REFERENCES_PICKED, BuiltIn, Keys
 
 _USUAL_ORDER = ("face", "head", "person")
 _SMALLNESS = {"object": 0, "person": 0, "head": 2, "face": 3}
@@ -129,7 +129,7 @@ class PickObjects(_Picking):
 
     @property
     def adds(self) -> Keys:
-        return (OBJECTS_PICKED,)
+        return OBJECTS_PICKED, *[FIRST_FRAME_USED] * self.in_first_frame
 
     def apply(self, sample: Sample) -> Sample:
         if not (candidates := self._candidates(sample)):

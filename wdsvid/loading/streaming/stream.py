@@ -99,7 +99,7 @@ class Stream(webdataset.DataPipeline, webdataset.compat.FluidInterface):  # type
 
     def map(self, f: Any, handler: Handler = webdataset.reraise_exception) -> Any:
         """As webdataset's, but `f` may be a list of stages, whose bytes are fetched ahead."""
-        if not isinstance(f, list):
+        if not isinstance(f, list | tuple):
             return super().map(f, handler)
         stages = prepared(f)
         start = next((n for n, one in enumerate(stages) if isinstance(one, Decode)), None)
@@ -107,6 +107,10 @@ class Stream(webdataset.DataPipeline, webdataset.compat.FluidInterface):  # type
             return self.compose(partial(_mapped, partial(in_turn, stages), None, 0, handler))
         plan, finish = partial(_planned, stages[: start + 1]), partial(in_turn, stages[start:])
         return self.compose(partial(_mapped, plan, finish, self._source.prefetch, handler))
+
+    def decode(self, *decoders: Any, **options: Any) -> Any:
+        """It changes nothing: a stream's samples hold no bytes, and `Decode` reads the video."""
+        return self.compose()
 
     def batched(
         self, batchsize: int, collation_fn: Any = collate_as_webdataset, partial: bool = True

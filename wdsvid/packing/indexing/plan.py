@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from wdsvid.errors import Error, UsageError, about, counted
+from wdsvid.errors import Error, MissingFileError, UsageError, about, counted
 from wdsvid.packing.output import REPORT_NAME, Output
 from wdsvid.packing.ownership import listed_shards
 from wdsvid.packing.settings import Settings
@@ -98,6 +98,11 @@ class TarPlan:
         refused, self.jobs = _refused_by_tar(output), list[TarJob]()
         for name, tar in zip(names, found, strict=True):
             if isinstance(tar, Error):
+                if supplement_of(name) in known and not isinstance(tar, MissingFileError):
+                    raise Error(
+                        f"{folder}/{name}: it is in the dataset but cannot be read now, so nothing "
+                        "was changed. Put that right, or move the tar away, and index again."
+                    ) from tar
                 self._refusals.append(Refusal(name, str(tar)))
                 continue
             url, own = name if folder == output.location else tar.location, supplement_of(name)

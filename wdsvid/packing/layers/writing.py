@@ -6,7 +6,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -150,6 +150,12 @@ class LayerJob:
                 manifest,
                 manifest.covers_of(self.catalog.shards, folder.location, self.catalog.store),
             )
+            now = {split(one.location)[1] for one in self.catalog.shards if one.foreign}
+            digests, replaced = {one.sha256 for one in self.catalog.shards}, manifest
+            valid = (
+                one for one in kept.covers if one.base_sha256 in digests or one.base_url not in now
+            )
+            kept = replace(kept, covers=[*valid])
         runs = maker.runs(covers, lambda number: self._rows_of(covers[number]))
         if not (runs or kept.covers):
             raise Error(f"{folder.location}: there is no sample to make a layer for.")

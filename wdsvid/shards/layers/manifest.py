@@ -88,7 +88,9 @@ class LayerManifest:
         by_digest = {cover.base_sha256: cover for cover in self.covers}
         found = [by_digest.get(shard.sha256) for shard in shards]
         digests = {shard.sha256 for shard in shards}
-        bare = {split(one.location)[1] for one in shards if one.sha256 not in by_digest}
+        # Another program's tar may change and be indexed again. It is then no longer covered.
+        uncovered = (one for one in shards if one.sha256 not in by_digest and not one.foreign)
+        bare = {split(one.location)[1] for one in uncovered}
         strays = (cover for cover in self.covers if cover.base_sha256 not in digests)
         is_related = any(found) or not by_digest.keys().isdisjoint(_siblings(shards, store))
         if not is_related or any(cover.base_url in bare for cover in strays):
