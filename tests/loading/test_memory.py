@@ -134,13 +134,14 @@ def surroundings(sample):
 
 def test_a_worker_starts_no_thread_pools_and_needs_no_dev_shm(numbered):
     pipeline = [*PIPELINE, surroundings]
-    *_, batch = wdsvid.Loader(numbered, pipeline, num_workers=1, prefetch=0)
     # Some builds of the libraries that other tests load start a thread in every forked process.
     (idle,) = torch.utils.data.DataLoader(
         [{}], None, num_workers=1, collate_fn=surroundings, multiprocessing_context="fork"
     )
+    *_, batch = wdsvid.Loader(numbered, pipeline, num_workers=1, prefetch=0)
     assert batch["threads"] <= idle["threads"] + 2  # A queue's feeder, and one for descriptors.
-    assert (batch["torch"], batch["shm"]) == (1, 0)
+    assert batch["torch"] == 1
+    assert batch["shm"] <= idle["shm"]  # Earlier tests' streams share their epochs there.
 
 
 def test_a_tiny_dev_shm(numbered):

@@ -216,6 +216,7 @@ def test_coco_video(source):
     assert (categories(pack.samples[0]), pack.samples[0]["video"].fps) == ({7: "ape"}, 5)
     ape = objects(pack.samples[0])[7]
     assert objects(pack.samples[1])[7].boxes([1, 2]).tolist() == [[9, 8, 22, 17], [1, 2, 4, 6]]
+    assert objects(pack.samples[1])[7].annotated_frames.tolist() == [0, 1, 3]  # 2 has only a box.
     drawn = coco.decode(coco.frPyObjects(POLYGON, 48, 80)).any(axis=2)
     assert np.array_equal(ape.masks(), [drawn, 0 * drawn, 0 * drawn, square(3)])
     assert (ape.annotated_frames.tolist(), ape.flip_pairs) == ([0, 2, 3], ((1, 2),))
