@@ -166,7 +166,7 @@ CHOICES = [
     [SampleClip(4, within="annotated")],
     [SampleClip(3, fps=2, within="annotated"), PickObjects(1, "car")],
     [PickObjects(1, masks=True), SampleClip(3, clips=2, overlap=False, within="annotated")],
-    [PickObjects(1, in_first_frame=True), SampleClip(2)],
+    [PickObjects(1, in_first_frame=True)],
     [PickTrack("object"), SampleClip(6, within="annotated")],
     [SampleClip(2, within="annotated", start="center"), PickObjects(1, in_first_frame=True)],
     [SampleClip(30), PickObjects(2, in_first_frame=True)],
