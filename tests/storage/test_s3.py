@@ -184,7 +184,7 @@ def test_fields_and_stills_from_and_to_s3(options, tmp_path, monkeypatch):
     write_with_fields(tmp_path / "in")
     filesystem.put(str(tmp_path / "in"), "bucket/inputs", recursive=True)
     assert "Not used" not in run("pack", "s3://bucket/inputs", "-o", out, *FIELD_FLAGS, "--strict")
-    assert "4 videos had been" in run("pack", tmp_path / "in", "-o", out, *FIELD_FLAGS, "--append")
+    assert "4 samples had been" in run("pack", tmp_path / "in", "-o", out, *FIELD_FLAGS, "--append")
     filesystem.rm("bucket/with-fields/fields/shard-000000.wdsidx")
     run("index", out)
     run("verify", out, "--deep")
