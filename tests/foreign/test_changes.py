@@ -3,8 +3,6 @@
 import json
 import os
 import shutil
-import signal
-import sys
 from itertools import count
 
 import numpy as np
@@ -24,7 +22,7 @@ from tests.foreign.tars import (
 from tests.helpers import contents, invoke
 from tests.http_server import serving
 from tests.packing.test_at_scale import run_with_ray
-from tests.packing.test_resuming import in_child
+from tests.processes import killed_at
 from wdsvid import stages
 from wdsvid.packing import assemble
 
@@ -178,32 +176,13 @@ def test_tasks_and_a_merge(tars, indexed):
     assert snapshot(tars) == snapshot(indexed)
 
 
-def killed_at(step, folder):
-    """SIGKILL it just before its `step`-th change to the file system. False if it finishes."""
-
-    def work():
-        steps, parent = iter(range(step)), os.getpid()
-
-        def audit(event, _):
-            is_change = event in ("os.rename", "os.remove", "os.rmdir", "os.mkdir")
-            if is_change and os.getpid() == parent and next(steps, None) is None:
-                os.kill(parent, signal.SIGKILL)
-
-        sys.addaudithook(audit)
-        index(folder)
-
-    code = in_child(work)
-    assert code in (0, -signal.SIGKILL)
-    return code != 0
-
-
 @pytest.mark.parametrize("stride", [37, pytest.param(5, marks=pytest.mark.slow)])
 def test_killed_anywhere_it_ends_with_the_same_bytes(tars, indexed, tmp_path, stride):
     expected = snapshot(indexed)
     del expected["wdsvid-report.json"]
     for step in count(0, stride):
         folder = shutil.copytree(tars, tmp_path / str(step))
-        if not killed_at(step, folder):
+        if not killed_at(step, index, folder):
             break
         if (folder / "wdsvid.json").exists():
             assert_is_whole(wdsvid.Dataset(folder))

@@ -25,7 +25,7 @@ from tests.foreign.tars import (
 from tests.helpers import channels_last, contents, invoke, numbers, packed, sequential
 from tests.http_server import Handler, serving
 from tests.make_hard_videos import paint
-from tests.packing.test_resuming import in_child
+from tests.processes import in_child
 from tests.scenes import numbered_jpegs, write_video, write_wav
 from wdsvid import stages
 from wdsvid.media.write.encode import write_mp4

@@ -1,9 +1,6 @@
 """SIGKILL just before each change to the file system."""
 
-import os
 import shutil
-import signal
-import sys
 from itertools import count
 
 import pytest
@@ -13,26 +10,9 @@ from tests.helpers import invoke
 from tests.layers.helpers import tree
 from tests.layers.test_adding import SCORES
 from tests.layers.test_computing import compute
-from tests.packing.test_resuming import in_child
+from tests.processes import killed_at
 
 pytestmark = pytest.mark.slow
-
-
-def killed_at(step, work):
-    def watched():
-        steps = iter(range(step))
-
-        def audit(event, _):
-            is_change = event in ("os.rename", "os.remove", "os.rmdir", "os.mkdir")
-            if is_change and next(steps, None) is None:
-                os.kill(os.getpid(), signal.SIGKILL)
-
-        sys.addaudithook(audit)
-        work()
-
-    code = in_child(watched)
-    assert code in (0, -signal.SIGKILL)
-    return code != 0
 
 
 def add(shards, **options):
@@ -70,7 +50,7 @@ def test_killed_at_any_step_it_continues_to_the_same_bytes(shards, tmp_path, cas
     base = {name: one for name, one in tree(shards).items() if not name.startswith("layers")}
     for step in count():
         out = shutil.copytree(shards, tmp_path / f"out{step}")
-        if not killed_at(step, lambda out=out: work(out)):
+        if not killed_at(step, work, out):
             break
         assert base.items() <= tree(out).items()
         assert said(out) in (said(shards), said(after))

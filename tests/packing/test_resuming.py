@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import multiprocessing
 import os
 import re
 import resource
@@ -17,6 +16,7 @@ import pytest
 
 import wdsvid
 from tests.helpers import files_in, packed
+from tests.processes import in_child, killed_at
 from tests.scenes import write_numbered
 from wdsvid.packing import assemble
 
@@ -39,36 +39,14 @@ def whole(videos, tmp_path):
     return files_in(tmp_path / "whole")
 
 
-def in_child(work):
-    child = multiprocessing.get_context("fork").Process(target=work)
-    child.start()
-    child.join(120)
-    return child.exitcode
-
-
-def killed_at(step, *arguments, **options):
-    """SIGKILL a pack just before its `step`-th change to the file system. False if it finishes."""
-
-    def work():
-        steps, parent = iter(range(step)), os.getpid()
-
-        def audit(event, _):
-            is_change = event in ("os.rename", "os.remove", "os.rmdir", "os.mkdir")
-            if is_change and os.getpid() == parent and next(steps, None) is None:
-                os.kill(parent, signal.SIGKILL)
-
-        sys.addaudithook(audit)
-        wdsvid.pack(*arguments, **OPTIONS | options)
-
-    code = in_child(work)
-    assert code in (0, -signal.SIGKILL)
-    return code != 0
+def pack_killed_at(step, *arguments, **options):
+    return killed_at(step, wdsvid.pack, *arguments, **OPTIONS | options)
 
 
 def stopped_after_a_shard(videos, out):
     for step in range(10, 100, 2):
         shutil.rmtree(out, ignore_errors=True)
-        assert killed_at(step, videos, out)
+        assert pack_killed_at(step, videos, out)
         if (out / ".packing/shard-000000.json").exists():
             return (out / "shard-000000.tar").stat().st_ino
 
@@ -76,7 +54,7 @@ def stopped_after_a_shard(videos, out):
 @pytest.mark.slow
 def test_killed_at_any_step_it_continues_to_the_same_bytes(videos, whole, tmp_path):
     step = 0
-    while killed_at(step, videos, out := tmp_path / f"out{step}"):
+    while pack_killed_at(step, videos, out := tmp_path / f"out{step}"):
         done = {path: path.stat().st_ino for path in out.glob("*.tar")}
         assert all(path.read_bytes() == whole[path.name] for path in done)
         vouched = [path for path in done if (out / ".packing" / f"{path.stem}.json").exists()]
@@ -102,7 +80,7 @@ def test_killed_while_changing_a_dataset(videos, tmp_path, mode):
     wdsvid.pack(videos, after, **OPTIONS, **{mode: True})
     for step in range(0, 200, 3):
         out = shutil.copytree(tmp_path / "before", tmp_path / f"out{step}")
-        if not killed_at(step, videos, out, **{mode: True}):
+        if not pack_killed_at(step, videos, out, **{mode: True}):
             break
         if mode == "append" or (out / "wdsvid.json").exists():
             assert len([sample["video"][0] for sample in wdsvid.Dataset(out)]) in (7, 8)
