@@ -1,6 +1,7 @@
 """`sample["fields"]`, which finds the fields that were packed with a sample when one is wanted."""
 
 import os
+from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple, Self
 
@@ -36,7 +37,37 @@ class FieldListing(NamedTuple):
             return cls(kinds, within(entry["crc"], 0))
 
 
-class Fields(Mapping[str, StoredField]):
+class LazyFields(Mapping[str, StoredField]):
+    """Fields whose names and kinds are known before any is read."""
+
+    kinds: dict[str, str]
+
+    @property
+    @abstractmethod
+    def _sample_name(self) -> str: ...
+
+    @abstractmethod
+    def _stored(self, name: str) -> StoredField: ...
+
+    def __len__(self) -> int:
+        return len(self.kinds)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.kinds)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.kinds
+
+    def __getitem__(self, name: str) -> StoredField:
+        if name not in self.kinds:
+            raise KeyError(f"{self._sample_name}: it has no field {name!r}, only {[*self]}.")
+        return self._stored(name)
+
+    def __repr__(self) -> str:
+        return f"<Fields {self.kinds}>"
+
+
+class Fields(LazyFields):
     """A sample's fields, by name. Nothing is read until a value is asked for.
 
     They are reached in the same way as `base`, which is one of the sample's members. The `lent`
@@ -58,26 +89,14 @@ class Fields(Mapping[str, StoredField]):
         self._lent = lent
         self._members: FieldMembers | None = None
 
-    def __len__(self) -> int:
-        return len(self.kinds)
+    @property
+    def _sample_name(self) -> str:
+        return f"{self._shard}, sample {self._key}"
 
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.kinds)
-
-    def __contains__(self, name: object) -> bool:
-        return name in self.kinds
-
-    def __getitem__(self, name: str) -> StoredField:
-        if name not in self.kinds:
-            raise KeyError(
-                f"{self._shard}, sample {self._key}: it has no field {name!r}, only {[*self]}."
-            )
+    def _stored(self, name: str) -> StoredField:
         members = self.members()
         with about(self._subject):
             return members.field(name)
-
-    def __repr__(self) -> str:
-        return f"<Fields {self.kinds}>"
 
     def check(self) -> None:
         """Check every byte."""

@@ -1,7 +1,7 @@
 """Laying layers over a base's index and over its samples. A later one shadows an earlier one."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
 from functools import cache, lru_cache
 from itertools import chain
@@ -13,6 +13,7 @@ from wdsvid.annotations.tracks import Tracks
 from wdsvid.errors import about
 from wdsvid.media.streams import Media, VideoStream
 from wdsvid.shards.format.facts import FIELD_KINDS
+from wdsvid.shards.format.field_lookup import LazyFields
 from wdsvid.shards.format.index import Index, too_large
 from wdsvid.shards.format.sample import Sample
 from wdsvid.shards.format.stored_fields import StoredField
@@ -134,25 +135,18 @@ def _as_it_is(value: Any) -> Any:
     return value
 
 
-class LayeredFields(Mapping[str, StoredField]):
+class LayeredFields(LazyFields):
     """As `Fields`, with those of layers."""
 
     def __init__(self, below: Any, above: Mapping[str, LayerSample], media: Media) -> None:
-        self.kinds: dict[str, str] = below.kinds | dict.fromkeys(above, "array")
+        self.kinds = below.kinds | dict.fromkeys(above, "array")
         self._below, self._above, self._media = below, above, media
 
-    def __len__(self) -> int:
-        return len(self.kinds)
+    @property
+    def _sample_name(self) -> str:
+        return self._media.name
 
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.kinds)
-
-    def __contains__(self, name: object) -> bool:
-        return name in self.kinds
-
-    def __getitem__(self, name: str) -> StoredField:
-        if name not in self.kinds:
-            raise KeyError(f"{self._media.name}: it has no field {name!r}, only {[*self]}.")
+    def _stored(self, name: str) -> StoredField:
         if name not in self._above:
             return cast(StoredField, self._below.get(name))
         return self._above[name].field(name, self._timeline)
@@ -166,6 +160,3 @@ class LayeredFields(Mapping[str, StoredField]):
     @property
     def _timeline(self) -> VideoStream:
         return cast(VideoStream, _Later(lambda: self._media.video))
-
-    def __repr__(self) -> str:
-        return f"<Fields {self.kinds}>"
