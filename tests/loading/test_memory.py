@@ -1,11 +1,13 @@
 """How pixels get from a worker to the training loop."""
 
 import gc
+import multiprocessing
 import os
 import resource
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
@@ -13,6 +15,7 @@ import torch
 
 import wdsvid
 from tests.helpers import contents
+from tests.processes import in_child
 from wdsvid import stages
 
 PIPELINE = [stages.SampleClip(4), stages.Resize(96, 96), stages.Decode()]
@@ -72,6 +75,35 @@ def test_a_forked_child_does_not_release_its_parents_batch(numbered, expected):
     for _ in zip(range(10), batches, strict=False):
         pass
     assert contents(held) == expected[:6]
+
+
+def test_a_batch_stays_intact_in_a_forked_child(numbered, expected):
+    """As in a process that saves a checkpoint while training goes on."""
+    batches = iter(wdsvid.Loader(numbered, PIPELINE, 2, epoch_size=160, num_workers=1))
+    held, forking = [next(batches) for _ in range(3)], multiprocessing.get_context("fork")
+    is_late = forking.Event()
+    saver = forking.Process(
+        target=lambda: sys.exit(not is_late.wait(60) or contents(held) != expected[:6])
+    )
+    saver.start()
+    held.clear()
+    for _ in zip(range(20), batches, strict=False):
+        pass
+    is_late.set()
+    saver.join()
+    assert saver.exitcode == 0
+
+
+def test_batches_that_were_held_during_a_fork_are_freed(numbered):
+    def slabs():
+        return Path("/proc/self/maps").read_text().count("memfd:wdsvid")
+
+    gc.collect()
+    before, most = slabs(), 0
+    for _ in wdsvid.Loader(numbered, PIPELINE, 2, epoch_size=60, num_workers=1):
+        in_child(int)
+        most = max(most, slabs())
+    assert 0 < most - before <= 8
 
 
 def odd_tensors(sample):
@@ -139,7 +171,8 @@ def test_a_worker_starts_no_thread_pools_and_needs_no_dev_shm(numbered):
         [{}], None, num_workers=1, collate_fn=surroundings, multiprocessing_context="fork"
     )
     *_, batch = wdsvid.Loader(numbered, pipeline, num_workers=1, prefetch=0)
-    assert batch["threads"] <= idle["threads"] + 2  # A queue's feeder, and one for descriptors.
+    # A queue's feeder, one for descriptors, and one that watches the trainer.
+    assert batch["threads"] <= idle["threads"] + 3
     assert batch["torch"] == 1
     assert batch["shm"] <= idle["shm"]  # Earlier tests' streams share their epochs there.
 

@@ -17,7 +17,7 @@ import webdataset
 
 from wdsvid.errors import Error, UnavailableError, UsageError, about
 from wdsvid.loading.order.schedule import EpochOrder, Schedule, Slot
-from wdsvid.loading.runtime.ahead import fetch_threads
+from wdsvid.loading.runtime.ahead import FetchThreads
 from wdsvid.loading.runtime.pipeline import Pipeline, run_stages
 from wdsvid.loading.runtime.stats import Stats
 from wdsvid.media.buffers import BatchMemory, Pool, allocating_from
@@ -95,10 +95,10 @@ class Epoch:
         # Handing a sample to a thread costs more than reading it from a quick disk.
         for_threads = 0 if is_ours and not any(one.is_remote for one in catalogs) else inf
         slow_in_a_row = 0
-        with fetch_threads(self.prefetch) as pool:
+        with FetchThreads(self._plan, self.prefetch) as submit:
             for task in tasks:
                 if (for_threads := for_threads - 1) >= 0:
-                    ahead.append((task, pool.submit(self._plan, task)))
+                    ahead.append((task, submit(task)))
                 else:
                     ahead.append((task, self._planned_here(task)))
                     slow_in_a_row = (slow_in_a_row + 1) * (task.file.seconds > _SLOW_SECONDS)

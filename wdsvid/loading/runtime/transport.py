@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from itertools import count
 from multiprocessing.reduction import DupFd
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -28,8 +28,18 @@ _libc: Any = ctypes.CDLL(None, use_errno=True) if sys.platform == "linux" else N
 IS_SUPPORTED = hasattr(_libc, "memfd_create") and Path("/proc/self/fd").is_dir()
 
 _CLOSE_ON_EXEC = 1
-_HEADER = 4096  # It holds the count, and keeps the pixels aligned.
+_HEADER = 4096  # It holds the count and a flag, and keeps the pixels aligned.
 _mapped: dict[tuple[str, int], dict[int, Memory]] = {}  # By pass and worker, then by slab.
+_forks = 0
+
+
+def _count_fork() -> None:
+    global _forks
+    _forks += 1
+
+
+if IS_SUPPORTED:
+    os.register_at_fork(before=_count_fork)
 
 
 def _map(descriptor: int, size: int) -> Memory:
@@ -39,6 +49,10 @@ def _map(descriptor: int, size: int) -> Memory:
 
 def _returns(whole: Memory) -> Any:
     return whole[:8].view(np.int64)
+
+
+def _retired(whole: Memory) -> Memory:
+    return whole[8:9]
 
 
 class _SharedSlab(Slab):
@@ -69,6 +83,7 @@ class SharedPool(Pool):
         self._owner, self._numbers = (pass_name, os.getpid()), count()
 
     def _new_slab(self, size: int) -> Slab:
+        self.slabs = [one for one in self.slabs if not _retired(cast(_SharedSlab, one).whole)[0]]
         return _SharedSlab(next(self._numbers), size)
 
     def parcel(self, value: Any) -> "Parcel":
@@ -136,7 +151,7 @@ def _unpack(
             os.close(descriptor)
     loans = {number: lend(slabs[number][_HEADER:]) for number in used}
     for number, loan in loans.items():
-        weakref.finalize(loan, _give_back, slabs[number], os.getpid()).atexit = False
+        weakref.finalize(loan, _give_back, slabs[number], os.getpid(), _forks).atexit = False
     _mapped[owner] = {number: slabs[number] for number in live if number in slabs}
 
     def tensor(description: Any) -> torch.Tensor:
@@ -152,8 +167,12 @@ def _unpack(
     return unpickler.load()
 
 
-def _give_back(whole: Memory, process: int) -> None:
-    if process == os.getpid():  # A forked copy of the batch does not speak for the original.
+def _give_back(whole: Memory, process: int, forks_before: int) -> None:
+    if process != os.getpid():  # A forked copy of the batch does not speak for the original.
+        return
+    if forks_before != _forks:  # A child, such as a checkpoint's saver, may still be reading it.
+        _retired(whole)[0] = True
+    else:
         _returns(whole)[0] += 1
 
 

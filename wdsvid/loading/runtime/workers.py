@@ -8,6 +8,7 @@ import threading
 from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import cycle, islice, starmap
 from queue import Full, Queue
 from secrets import token_hex
@@ -17,14 +18,13 @@ import torch
 from torch.utils.data import DataLoader, IterableDataset
 
 from wdsvid.errors import UsageError
-from wdsvid.loading.runtime import transport
+from wdsvid.loading.runtime import endings, transport
 from wdsvid.loading.runtime.epoch import Delivery, Epoch, Report
 from wdsvid.media.buffers import Pool
 from wdsvid.shards.format.sample import Sample
 from wdsvid.stages.tensors import each_tensor
 
 _BATCHES_AHEAD = 2
-_PATIENCE_SECONDS = 5  # For a thread to finish its batch.
 
 
 @dataclass(frozen=True)
@@ -35,9 +35,13 @@ class Workers:
     pin_memory: bool
 
     def run(self, epoch: Epoch, seed: int) -> Generator[Delivery, None, None]:
-        if self.count and not self.are_threads:
-            return self._in_processes(epoch, seed)
-        return self._in_threads(epoch) if self.count else self._share(epoch, 0, 1)
+        if not self.count:
+            deliveries = self._share(epoch, 0, 1)
+        elif self.are_threads:
+            deliveries = self._in_threads(epoch)
+        else:
+            deliveries = self._in_processes(epoch, seed)
+        return endings.closed_at_exit(deliveries)
 
     def _share(self, epoch: Epoch, worker: int, workers: int) -> Generator[Delivery, None, None]:
         for batch, report in epoch.as_webdataset(worker, workers, Pool()):
@@ -83,9 +87,9 @@ class Workers:
             except BaseException as error:
                 hand_over(queues[number], error)
 
-        threads = [threading.Thread(target=work, args=(n,), daemon=True) for n in range(self.count)]
-        for thread in threads:
-            thread.start()
+        threads = [
+            endings.start_thread(partial(work, n), "wdsvid-worker") for n in range(self.count)
+        ]
         try:
             for queue in cycle(queues):
                 if (item := queue.get()) is None:
@@ -95,8 +99,7 @@ class Workers:
                 yield item
         finally:
             stop.set()
-            for thread in threads:
-                thread.join(_PATIENCE_SECONDS)
+            endings.wait_briefly(threads)
 
 
 class _ProcessShare(IterableDataset[Any]):
@@ -106,6 +109,7 @@ class _ProcessShare(IterableDataset[Any]):
     def __iter__(self) -> Iterator[Any]:
         worker = torch.utils.data.get_worker_info()
         assert worker
+        endings.end_with_trainer()
         gc.freeze()  # Collecting what the parent made would pause this, and copy its pages.
         pool = transport.SharedPool(self.pass_name) if transport.IS_SUPPORTED else Pool()
         sent = starmap(_Sent, self.epoch.as_webdataset(worker.id, worker.num_workers, pool))

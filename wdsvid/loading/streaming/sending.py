@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from wdsvid.loading.runtime import transport
+from wdsvid.loading.runtime import endings, transport
 from wdsvid.media.buffers import allocating_from
 from wdsvid.shards.format.sample import Sample
 
@@ -32,6 +32,7 @@ class _Sender:
     def __init__(self) -> None:
         self.name, self._is_known = token_hex(8), False
         self.pool = transport.SharedPool(self.name)
+        endings.end_with_trainer()
 
     def reduced(self, batch: _Outgoing) -> tuple[Any, ...]:
         parcel, lifeline = self.pool.parcel(dict(batch)), None

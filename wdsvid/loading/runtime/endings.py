@@ -1,0 +1,65 @@
+"""Ending workers, threads and unfinished passes when the training process ends."""
+
+import atexit
+import multiprocessing
+import multiprocessing.util  # Its exit handler kills workers, and so must run after ours.
+import os
+import threading
+import time
+from collections.abc import Callable, Generator, Iterable
+from contextlib import suppress
+from typing import Any, TypeVar
+from weakref import WeakSet
+
+Pass = TypeVar("Pass", bound=Generator[Any, None, None])
+
+_PATIENCE_SECONDS = 3  # For threads to finish what they have begun.
+_passes: WeakSet[Generator[Any, None, None]] = WeakSet()
+_threads: WeakSet[threading.Thread] = WeakSet()
+
+
+def closed_at_exit(batches: Pass) -> Pass:
+    """Python would close it only after taking apart the modules that it needs."""
+    _passes.add(batches)
+    return batches
+
+
+def start_thread(work: Callable[[], None], name: str) -> threading.Thread:
+    """The thread is waited for briefly at exit, but cannot keep the process alive."""
+    thread = threading.Thread(target=work, name=name, daemon=True)
+    thread.start()
+    _threads.add(thread)
+    return thread
+
+
+def wait_briefly(threads: Iterable[threading.Thread]) -> None:
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    for thread in threads:
+        thread.join(max(0, deadline - time.monotonic()))
+
+
+def end_with_trainer() -> None:
+    """For a worker. torch's own watch cannot end one that is stuck, or whose pipe is full."""
+    trainer, parent_id = multiprocessing.parent_process(), os.getppid()
+    if not trainer:
+        return
+
+    def watch() -> None:
+        # A forked sibling can make the trainer seem alive, and a fork server stays the parent.
+        while trainer.is_alive() and os.getppid() == parent_id:
+            time.sleep(1)
+        os._exit(1)
+
+    threading.Thread(target=watch, name="wdsvid-watch", daemon=True).start()
+
+
+@atexit.register
+def _end() -> None:
+    for batches in list(_passes):
+        with suppress(ValueError):  # Another thread is running it.
+            batches.close()
+    wait_briefly(list(_threads))  # One that Python stops inside torch aborts the process.
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_passes.clear)
