@@ -22,10 +22,12 @@ from tools.measuring import Report
 
 SUITES = (
     "decode",
+    "short",
     "hdr",
     "pipelines",
     "profile",
     "workers",
+    "waiting",
     "memory",
     "packing",
     "remote",

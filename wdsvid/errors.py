@@ -2,8 +2,7 @@
 
 import logging
 import re
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from importlib import import_module
 from typing import Any
 
@@ -63,15 +62,21 @@ def warn_and_skip(error: Exception) -> bool:
     return True
 
 
-@contextmanager
-def about(subject: object) -> Iterator[None]:
-    """Put `subject` in front of the message of any `Error` raised inside."""
-    try:
-        yield
-    except Error as error:
-        if not str(error).startswith(redacted(f"{subject}: ")):
-            error.args = (f"{subject}: {error}",)
-        raise
+class about:
+    """Put `subject` in front of the message of any `Error` raised inside.
+
+    It is entered many times for each sample, and a class costs a third of what a generator does.
+    """
+
+    def __init__(self, subject: object) -> None:
+        self._subject = subject
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
+        if isinstance(error, Error) and not str(error).startswith(redacted(f"{self._subject}: ")):
+            error.args = (f"{self._subject}: {error}",)
 
 
 def require(module: str, extra: str) -> Any:

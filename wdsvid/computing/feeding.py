@@ -1,25 +1,24 @@
 """The batches that a model is given: fixed by the runs alone, and traced to their clips."""
 
-import threading
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import repeat
 from operator import attrgetter
 from typing import Any
 
-from wdsvid.errors import Error, UnavailableError, UsageError
+from wdsvid.errors import Error
 from wdsvid.fields.arrays import ArrayRows, has_time
 from wdsvid.fields.base import Field
 from wdsvid.fields.frames import FrameFacts, SourceToOutput
 from wdsvid.fields.pixels import Portraits
 from wdsvid.loading.order.schedule import EpochOrder, Slot
-from wdsvid.loading.runtime.epoch import Epoch, Report, Task
+from wdsvid.loading.runtime.epoch import Epoch, Filled, Report, Task
+from wdsvid.media.buffers import Allocator
 from wdsvid.samples.batches import CLIP_FRAMES, CLIP_TRANSFORM, ORIGIN
 from wdsvid.shards.format.sample import Sample, sample_name
 from wdsvid.shards.layers.members import values_of
 from wdsvid.shards.layers.overlay import overlaid, stand_in
-from wdsvid.stages.decode import Decode
 from wdsvid.view.video import Video
 
 
@@ -42,10 +41,8 @@ class FixedPass(Epoch):
 
     steps: Sequence[Sequence[Slot]] = ()
 
-    def _tasks(self, mine: int, workers: int) -> Iterator[Task]:
-        turn = self.turn or threading.Lock()
-        for slots in self.steps[mine::workers]:
-            yield from (self._task(slot, len(slots), turn) for slot in slots)
+    def _steps(self, mine: int, workers: int) -> Iterator[tuple[EpochOrder, Sequence[Slot]]]:
+        return zip(repeat(EpochOrder(self.schedule, 0)), self.steps[mine::workers])
 
     def _read(self, task: Task) -> Sample:
         catalog, place = self._catalog(task.slot), (task.slot.shard, task.slot.row, task.file)
@@ -61,30 +58,21 @@ class FixedPass(Epoch):
             sample |= {CLIP_TRANSFORM: SourceToOutput()} if sample["video"].width else {}
         return sample
 
-    def _plan(self, task: Task) -> Sample:
-        sample = super()._plan(task)
+    def _plan(self, task: Task) -> list[Sample]:
+        (sample,) = super()._plan(task)
         if decode := self._decode(task):
             others = (one for name, one in sample.items() if name != "video" and name[:2] != "__")
             is_of_clip = decode.rgb or "track" in sample or any(map(_follows_clip, others))
             sample[ORIGIN].is_of_clip, sample[ORIGIN].rate = is_of_clip, sample["video"].view.rate
-        return sample
+        return [sample]
 
-    def _decode(self, task: Task) -> Decode | None:
-        stages = self.pipelines[task.slot.lane].decoding
-        return stages[0] if stages and isinstance(stages[0], Decode) else None
-
-    def _fill(
-        self, task: Task, future: Future[Sample] | None, order: EpochOrder, report: Report
-    ) -> tuple[Sample, bool] | None:
-        try:
-            return self._finish(task, future, report.stats), False
-        except (UsageError, UnavailableError):
-            raise
-        except Error as error:
-            if not self.skip_errors:
-                raise
-            report.skipped.append(str(error))
-            return None
+    def _recover(
+        self, task: Task, error: Error, rows: Sequence[Allocator], report: Report
+    ) -> Filled:
+        if not self.skip_errors:
+            raise error
+        report.skipped.append(str(error))
+        return []
 
 
 def _follows_clip(value: Any) -> bool:

@@ -1,6 +1,6 @@
 """`ReadPlan`: all that a sample's fields will read. It is made once, fetched ahead, and decoded."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from math import prod
 from typing import Any
 
@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from wdsvid.media.buffers import allocate
-from wdsvid.media.read.decode import Decoder, prefetch_frames
+from wdsvid.media.read.decode import Decoder, Selection
 from wdsvid.media.read.filters import Interpolation, Layout
 from wdsvid.media.read.native import NativeCanvas
-from wdsvid.media.read.render import Canvas, render
+from wdsvid.media.read.render import Canvas, draw_frames, frames_for
 from wdsvid.media.read.strips import Strip
 from wdsvid.media.streams import VideoStream
 from wdsvid.storage.forking import cached_property
@@ -37,10 +37,38 @@ class Sheet:
         self.has_gaps |= canvas.is_padded
 
     def allocate(self) -> None:
+        if hasattr(self, "pixels"):
+            return
         memory = allocate((prod(self._shape) * self._dtype.itemsize,), zeroed=False)
         self.pixels = memory.view(self._dtype).reshape(self._shape)
         if self.has_gaps:
             self.pixels.fill(self._padding)
+
+
+class Passes:
+    """One pass over each stream, for all the sheets of some plans. It is made only once."""
+
+    def __init__(self, sheets: Iterable[Sheet]) -> None:
+        self._parts: dict[VideoStream, list[tuple[Sheet, AnyCanvas, Any]]] = {}
+        for sheet in sheets:
+            for stream, canvas, where in sheet.parts:
+                self._parts.setdefault(stream, []).append((sheet, canvas, where))
+        self._selections = {
+            stream: Selection(stream, frames_for(canvas for _, canvas, _ in parts))
+            for stream, parts in self._parts.items()
+        }
+
+    def prefetch(self) -> None:
+        for selection in self._selections.values():
+            selection.prefetch()
+
+    def decode(self, threads: int, decoders: Mapping[VideoStream, Decoder]) -> None:
+        """`decoders` stand in for wdsvid's own."""
+        for stream, parts in self._parts.items():
+            selection, other = self._selections[stream], decoders.get(stream)
+            frames = other(stream, selection.indices) if other else selection.decode(threads)
+            draw_frames(frames, [(canvas, sheet.pixels[where]) for sheet, canvas, where in parts])
+        self._parts = {}
 
 
 class ReadPlan:
@@ -50,6 +78,7 @@ class ReadPlan:
         self._sheets: list[Sheet] = []
         self._fetches: list[Callable[[], None]] = []
         self._footage: set[VideoStream] = set()
+        self._passes: Passes | None = None
 
     @cached_property
     def strips(self) -> tuple[Strip, Strip]:
@@ -84,24 +113,23 @@ class ReadPlan:
         """Note bytes other than frames that will be read."""
         self._fetches.append(fetch)
 
-    def prefetch(self) -> None:
-        for stream, parts in self._by_stream.items():
-            prefetch_frames(stream, np.unique(np.concatenate([one.indices for _, one, _ in parts])))
-        for fetch in self._fetches:
-            fetch()
+    @staticmethod
+    def prefetch(plans: Sequence["ReadPlan"]) -> None:
+        """Fetch what they will read. Whichever is decoded first then draws the frames of all."""
+        passes = Passes(sheet for plan in plans for sheet in plan._sheets)
+        passes.prefetch()
+        for plan in plans:
+            plan._passes = passes
+            for fetch in plan._fetches:
+                fetch()
 
-    def decode(self, decoder: Decoder, footage_decoder: Decoder) -> None:
-        """Fill the sheets, in one pass over each stream."""
+    def allocate(self) -> None:
+        """Plans that were fetched together all need this before any is decoded."""
         for sheet in self._sheets:
             sheet.allocate()
-        for stream, parts in self._by_stream.items():
-            targets = [(canvas, sheet.pixels[where]) for sheet, canvas, where in parts]
-            render(stream, targets, footage_decoder if stream in self._footage else decoder)
 
-    @cached_property
-    def _by_stream(self) -> dict[VideoStream, list[tuple[Sheet, AnyCanvas, Any]]]:
-        streams: dict[VideoStream, list[tuple[Sheet, AnyCanvas, Any]]] = {}
-        for sheet in self._sheets:
-            for stream, canvas, where in sheet.parts:
-                streams.setdefault(stream, []).append((sheet, canvas, where))
-        return streams
+    def decode(self, threads: int, footage_decoder: Decoder | None) -> None:
+        """Fill the sheets."""
+        self.allocate()
+        decoders = dict.fromkeys(self._footage, footage_decoder) if footage_decoder else {}
+        (self._passes or Passes(self._sheets)).decode(threads, decoders)

@@ -46,8 +46,8 @@ class Reading:
         """What is really done to the sample's own pixels."""
         return replace(self.plan.applied, warps=self._warps)
 
-    def read(self, decoder: Decoder, footage_decoder: Decoder) -> dict[str, tuple[Any, Kind]]:
-        self.plan.decode(decoder, footage_decoder)
+    def read(self, threads: int, footage_decoder: Decoder | None) -> dict[str, tuple[Any, Kind]]:
+        self.plan.decode(threads, footage_decoder)
         done = {}
         for name, (read, geometry) in self._reads.items():
             values, kind = read()

@@ -4,7 +4,7 @@ import copy
 import logging
 import os
 import time
-from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from typing import Any, Literal
@@ -21,10 +21,12 @@ from wdsvid.loading.order.state import Order, read_state, subsets_of
 from wdsvid.loading.order.weighting import weighting_of
 from wdsvid.loading.ranks import check_not_copied, check_still_alone, place_in_world
 from wdsvid.loading.recorded import check_keeps_clips, recorded_buckets
-from wdsvid.loading.runtime.device import copy_ahead
-from wdsvid.loading.runtime.epoch import Delivery, Epoch, Report
+from wdsvid.loading.runtime.device import copy_ahead, finish_ahead
+from wdsvid.loading.runtime.endings import closed_at_exit
+from wdsvid.loading.runtime.epoch import Epoch, Report
 from wdsvid.loading.runtime.pipeline import Pipeline, Stages, pipelines_of, run_stages
 from wdsvid.loading.runtime.stats import Stats
+from wdsvid.loading.runtime.supply import Deliveries, Supply
 from wdsvid.loading.runtime.workers import Workers
 from wdsvid.media.buffers import Pool, allocating_from
 from wdsvid.samples.batches import BOOKKEEPING, COLLATED
@@ -83,6 +85,7 @@ class Loader:
         *,
         num_workers: int = 0,
         worker_kind: Literal["process", "thread"] = "process",
+        persistent_workers: bool | None = None,
         seed: int = 0,
         shuffle: bool = True,
         rank: int | None = None,
@@ -95,6 +98,7 @@ class Loader:
         balance: str | None = None,
         epoch_size: int | None = None,
         replacement: bool = False,
+        repeats: int = 1,
         buckets: Iterable[Bucket] = (),
         collate_fn: Callable[[list[Sample]], Any] | None = None,
         on_error: Literal["raise", "skip"] = "raise",
@@ -142,6 +146,14 @@ class Loader:
         if not buckets and (buckets := recorded_buckets(self._pipelines[0].stages, layers, *sizes)):
             self._pipelines, sizes = self._pipelines * len(buckets), sizes * len(buckets)
         stages = [one.stages for one in self._pipelines]
+        if persistent_workers is None:  # A user's code may read globals that change each epoch.
+            persistent_workers = not collate_fn and all(
+                one.has_only_built_in_workers for one in self._pipelines
+            )
+        self._persists, self._supply = bool(persistent_workers and num_workers), Supply()
+        self._finishes_ahead = bool(num_workers) and all(
+            one.can_finish_on_a_thread for one in self._pipelines
+        )
         needs = map(Needs.of, stages)
         self._may_pick_others = any(
             one.clip_follows and one.clip and one.clip.short == "drop" for one in needs
@@ -151,7 +163,7 @@ class Loader:
             self._numbered_by = "dataset" if len(datasets) > 1 else "location"
         weighting = weighting_of(sample_weights, balance, sum(map(len, datasets)))
         self._mixture = Mixture(
-            datasets, weights, weighting, epoch_size, stages, buckets, sizes, version
+            datasets, weights, weighting, epoch_size, stages, buckets, sizes, version, repeats
         )
         (lanes, digest), left_out = self._mixture.lanes(), self._mixture.left_out
         flags = bool(shuffle), bool(replacement), bool(shuffle if drop_last is None else drop_last)
@@ -199,8 +211,9 @@ class Loader:
         with closing(self._deliveries()) as deliveries:
             for batch, report in deliveries:
                 self._account(report, errors_before)
+                stages = () if self._finishes_ahead else self._pipelines[report.lane].on_device
                 with allocating_from(pool):
-                    finished = self._finished(batch, self._pipelines[report.lane].on_device)
+                    finished = self._finished(batch, stages)
                 self._step += self._current_pass is this_pass
                 waited = time.perf_counter() - asked
                 self._stats.add(Stats(1, len(batch["__key__"]), waiting_seconds=waited))
@@ -303,7 +316,7 @@ class Loader:
         self._epoch, self._step, self._is_loaded = epoch, step, False
         self._current_pass = None
 
-    def _deliveries(self) -> Generator[Delivery, None, None]:
+    def _deliveries(self) -> Deliveries:
         self._is_loaded = False
         schedule, to_device = self._order_of(self._epoch).schedule, self._pipelines[0].to_device
         # Workers are not sent the stages that they do not run, which may hold models on the GPU.
@@ -317,11 +330,18 @@ class Loader:
             self._skip_errors,
             self._numbered_by,
             self._collate_fn,
+            goes_on=self._persists and self._epoch not in self._begun_earlier,
         )
-        seed = derive_seed(schedule.seed, self._epoch, "workers", schedule.rank)
-        workers = replace(self._workers, pin_memory=is_cuda(to_device))
-        with closing(workers.run(epoch, seed)) as deliveries:
+        with closing(self._supply.of(epoch, self._start)) as deliveries:
             yield from copy_ahead(deliveries, to_device) if to_device else deliveries
+
+    def _start(self, epoch: Epoch) -> Deliveries:
+        seed = derive_seed(epoch.schedule.seed, epoch.number, "workers", epoch.schedule.rank)
+        pin_memory = is_cuda(self._pipelines[0].to_device)
+        deliveries = replace(self._workers, pin_memory=pin_memory).run(epoch, seed)
+        if not self._finishes_ahead:
+            return deliveries
+        return closed_at_exit(finish_ahead(deliveries, [one.on_device for one in self._pipelines]))
 
     def _account(self, report: Report, errors_before: int) -> None:
         self._stats.add(report.stats)

@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from itertools import count
 from math import prod
 from typing import Any, Protocol
 
@@ -72,18 +73,16 @@ class BatchMemory:
     def __init__(self, pool: Pool, rows: int) -> None:
         self.pool, self._rows = pool, rows
         self._blocks: list[Memory] = []
-        self._row = self._taken = 0
 
-    def start_row(self, row: int) -> None:
-        self._row, self._taken = row, 0
+    def row(self, number: int) -> Allocator:
+        return _Row(self, number)
 
-    def take(self, size: int) -> Memory:
+    def part(self, row: int, number: int, size: int) -> Memory:
         """Every sample asks for the same sizes in the same order, unless the batch is ragged."""
-        number, self._taken = self._taken, self._taken + 1
         if number == len(self._blocks):
             self._blocks.append(self.pool.take(self._rows * size).reshape(self._rows, size))
         block = self._blocks[number]
-        return block[self._row] if block.shape[1] == size else self.pool.take(size)
+        return block[row] if block.shape[1] == size else self.pool.take(size)
 
     def claim(self, addresses: list[int], size: int) -> Memory | None:
         """The block whose rows these are. It is given once, so that no two keys share it."""
@@ -91,6 +90,14 @@ class BatchMemory:
             if block.shape[1] == size and [row.ctypes.data for row in block] == addresses:
                 return self._blocks.pop(number)
         return None
+
+
+class _Row:
+    def __init__(self, batch: BatchMemory, row: int) -> None:
+        self._batch, self._row, self._numbers = batch, row, count()
+
+    def take(self, size: int) -> Memory:
+        return self._batch.part(self._row, next(self._numbers), size)
 
 
 _allocator: ContextVar[Allocator] = ContextVar("allocator")

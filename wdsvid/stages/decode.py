@@ -1,7 +1,7 @@
 """From views to tensors."""
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from functools import partial
 from operator import attrgetter
 from typing import Literal
 
@@ -15,8 +15,8 @@ from wdsvid.fields.chosen import Chosen
 from wdsvid.fields.frames import FrameFacts, SourceToOutput, seconds
 from wdsvid.fields.keypoints import PartKeypoints
 from wdsvid.fields.masks import PartMasks
+from wdsvid.fields.plan import ReadPlan
 from wdsvid.fields.reading import Reading, as_tensor
-from wdsvid.media.read.decode import decode_frames
 from wdsvid.media.read.decord_frames import decord_frames
 from wdsvid.samples.kinds import members_of, put
 from wdsvid.samples.objects import Visible, are_objects, identities, visible_in
@@ -86,8 +86,7 @@ class Decode(BuiltIn):
         state, video = state_of(sample), sample["video"]
         is_planned = state.reading and state.reading.video is video
         reading = state.reading if state.reading and is_planned else self._reading(sample)
-        own = partial(decode_frames, threads=self.threads)
-        read = reading.read(own, decord_frames if self.backend == "decord" else own)
+        read = reading.read(self.threads, decord_frames if self.backend == "decord" else None)
 
         chosen = self._chosen(sample)
         is_described = chosen and _is_described(sample)
@@ -157,12 +156,22 @@ def _is_described(sample: Sample) -> bool:
     return "track" not in sample or are_objects(sample.get("tracks") or {0: sample["track"]})
 
 
-def prefetched(stage: Decode, sample: Sample) -> Sample:
-    """Plan what `stage` will read and fetch it, so that it need do neither."""
-    if isinstance(sample.get("video"), Video):  # If not, Decode will say what is wrong.
-        reading, sample = stage._reading(sample), dict(sample)
-        reading.plan.prefetch()
-        if "track" in sample:
-            located(sample, stage.masks)
-        change_state(sample, reading=reading)
-    return sample
+def prefetched(stage: Decode, samples: Sequence[Sample]) -> list[Sample]:
+    """Plan what `stage` will read and fetch it, so that it need do neither.
+
+    The samples share one decode, before which all but the first must `reserve` their memory.
+    """
+    planned, plans = [*map(dict, samples)], []
+    for sample in planned:
+        if isinstance(sample.get("video"), Video):  # If not, Decode will say what is wrong.
+            plans.append((reading := stage._reading(sample)).plan)
+            if "track" in sample:
+                located(sample, stage.masks)
+            change_state(sample, reading=reading)
+    ReadPlan.prefetch(plans)
+    return planned
+
+
+def reserve(sample: Sample) -> None:
+    if reading := state_of(sample).reading:
+        reading.plan.allocate()

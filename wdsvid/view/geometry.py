@@ -176,6 +176,8 @@ class Geometry:
         return replace(self, x=x, y=replace(self.y, scale=self.y.scale * (old[1] / new[1])))
 
     def select(self, positions: NDArray[Any]) -> "Geometry":
+        if not self.warps and len(self.x.offset) == len(self.y.offset) == 1:
+            return self
         warps = tuple(warp.select(positions) for warp in self.warps)
         x, y = self.x.select(positions), self.y.select(positions)
         return Geometry(x, y, self.pixel_aspect, warps)

@@ -6,6 +6,7 @@ pixels, and the excess is dropped after scaling.
 """
 
 from dataclasses import replace
+from functools import lru_cache
 from math import ceil, floor, isclose
 
 import numpy as np
@@ -42,6 +43,21 @@ def place(geometry: Geometry, picture: Picture, count: int) -> tuple[Strip, Stri
 
 
 def _strip(axis: Axis, extent: int, mirrored: bool, count: int) -> Strip:
+    if len(axis.offset) == len(axis.low) == len(axis.high) == 1:
+        numbers = axis.offset.item(), axis.low.item(), axis.high.item()
+        return _still_strip(axis.size, axis.scale, numbers, extent, mirrored, count)
+    return _best_strip(axis, extent, mirrored, count)
+
+
+@lru_cache(maxsize=1024)
+def _still_strip(
+    size: int, scale: float, numbers: tuple[float, ...], extent: int, mirrored: bool, count: int
+) -> Strip:
+    """A dataset's videos have few sizes, so most samples repeat an earlier one's."""
+    return _best_strip(Axis(size, scale, *np.array(numbers)[:, None]), extent, mirrored, count)
+
+
+def _best_strip(axis: Axis, extent: int, mirrored: bool, count: int) -> Strip:
     is_reversed = axis.scale < 0
     forward = axis.flipped() if is_reversed else axis
     scale, offset = forward.scale, forward.offset

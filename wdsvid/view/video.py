@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from fractions import Fraction
-from typing import Any, BinaryIO, SupportsIndex, overload
+from typing import Any, BinaryIO, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -116,7 +116,7 @@ class Video(Displayable):
 
     def __getitem__(self, selection: int | Selection) -> "NDArray[np.uint8] | Video":
         """Decode one frame, as (H, W, 3); or, given a slice or a list, return a view."""
-        if isinstance(selection, SupportsIndex) and np.ndim(selection) == 0:
+        if hasattr(selection, "__index__") and not getattr(selection, "ndim", 0):
             frame: NDArray[np.uint8] = self.frames([operator.index(selection)])[0]
             return frame
         if isinstance(selection, tuple):  # video[5, 10] looks like a frame and a row.

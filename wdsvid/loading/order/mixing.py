@@ -51,10 +51,18 @@ class Mixture:
         buckets: Sequence[Bucket],
         global_batch_sizes: Sequence[int],
         version: int,
+        repeats: int = 1,
     ) -> None:
+        check_integer("repeats", repeats)
         if epoch_size is not None:
             check_integer("epoch_size", epoch_size)
-        self._datasets, self._weighting, self._epoch_size = datasets, weighting, epoch_size
+            if epoch_size % repeats:
+                raise UsageError(
+                    f"epoch_size is {epoch_size}, and counts every repeat. Give a multiple of "
+                    f"repeats={repeats}."
+                )
+        self._datasets, self._weighting, self._repeats = datasets, weighting, int(repeats)
+        self._epoch_size = epoch_size and epoch_size // repeats
         self._weights = None if weights is None else [*map(float, weights)]
         self._global_batch_sizes = global_batch_sizes
         selected = [select(subset_of(dataset), pipelines, buckets, version) for dataset in datasets]
@@ -90,7 +98,13 @@ class Mixture:
         shares = apportion(self._epoch_size or sum(usable), self._weights or [*map(sum, masses)])
         quotas = [apportion(int(share), its) for share, its in zip(shares, masses, strict=True)]
         return [
-            Lane([s[n] for s in selections], [q[n] for q in quotas], size, [w[n] for w in lines])
+            Lane(
+                [its[n] for its in selections],
+                [its[n] for its in quotas],
+                size,
+                [its[n] for its in lines],
+                self._repeats,
+            )
             for n, size in enumerate(self._global_batch_sizes)
         ], digest
 

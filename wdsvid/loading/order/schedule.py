@@ -20,13 +20,14 @@ class Lane:
     """One bucket's share of every epoch. A loader without buckets has a single lane."""
 
     sources: Sequence[Subset]
-    quotas: Sequence[int]  # How many samples each source gives.
+    quotas: Sequence[int]  # How many samples each source gives, not counting repeats.
     global_batch_size: int
     lines: Sequence[WeightLine] = ()  # One for each source, if samples have weights.
+    repeats: int = 1  # How many positions in a row each takes.
 
     @property
     def samples(self) -> int:
-        return sum(self.quotas)
+        return sum(self.quotas) * self.repeats
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class Slot:
 
 class EpochOrder:
     def __init__(self, schedule: Schedule, epoch: int) -> None:
-        self._schedule, self._epoch = schedule, epoch
+        self._schedule, self.epoch = schedule, epoch
         self._lanes = Interleave(schedule.lane_steps, self._shuffling("buckets"))
         self._sources = [
             Interleave(lane.quotas, self._shuffling("sources", number))
@@ -86,15 +87,15 @@ class EpochOrder:
 
     def spare(self, slot: Slot, attempt: int) -> Slot:
         """Another sample of the same lane, to stand in for one that is damaged."""
-        samples = self._schedule.lanes[slot.lane].samples
+        lane = self._schedule.lanes[slot.lane]
         seed = self._hash("spare", slot.lane, slot.position, attempt)
-        distance = 1 + seed % max(1, min(samples - 1, _SPARE_REACH))
-        other = self._slot(slot.lane, (slot.position + distance) % samples)
+        distance = 1 + seed % max(1, min(sum(lane.quotas) - 1, _SPARE_REACH))
+        other = self._slot(slot.lane, (slot.position + distance * lane.repeats) % lane.samples)
         return replace(other, position=slot.position, seed=seed, is_padding=True)
 
     def _slot(self, number: int, position: int) -> Slot:
         lane = self._schedule.lanes[number]
-        source, turn = self._sources[number][position % lane.samples]
+        source, turn = self._sources[number][position % lane.samples // lane.repeats]
         subset = lane.sources[source]
         repeat, sample = divmod(turn, len(subset))
         if lane.lines:
@@ -129,7 +130,7 @@ class EpochOrder:
         )
 
     def _hash(self, *parts: object) -> int:
-        return derive_seed(self._schedule.seed, self._epoch, *parts)
+        return derive_seed(self._schedule.seed, self.epoch, *parts)
 
     def _shuffling(self, *parts: object) -> int | None:
         return self._hash(*parts) if self._schedule.shuffle else None

@@ -9,6 +9,7 @@ from wdsvid.errors import UsageError, check_integer
 from wdsvid.loading.order.schedule import Schedule
 from wdsvid.shards.subset import Subset
 
+_UNSTATED = {"weighting": None, "repeats": 1}  # A state leaves these out.
 _CORRECTIONS = (
     " The state is from the first release, whose defaults admitted other samples. For the same "
     'ones, give split by="key", SampleClip short="narrow", and the Loader order_version=1.'
@@ -40,6 +41,7 @@ class Order(NamedTuple):
 def _settings_of(schedule: Schedule, weighting: str | None) -> dict[str, Any]:
     """Nothing here depends on the rank, the world size or the workers."""
     lanes, subsets = schedule.lanes, subsets_of(schedule)
+    optional = {"weighting": weighting, "repeats": lanes[0].repeats}
     return {
         "version": schedule.version,
         "data": digest_of(subsets),
@@ -52,13 +54,13 @@ def _settings_of(schedule: Schedule, weighting: str | None) -> dict[str, Any]:
         "shuffle": schedule.shuffle,
         "replacement": schedule.replacement,
         "drop_last": schedule.drop_last,
-    } | ({"weighting": weighting} if weighting else {})
+    } | {name: value for name, value in optional.items() if value != _UNSTATED[name]}
 
 
 def read_state(state: Mapping[str, Any], order: Order) -> tuple[int, int]:
     """Return the epoch and the step, if the state belongs to this order."""
     steps = order.schedule.steps
-    state, settings = {"weighting": None, **state}, {"weighting": None, **order.settings}
+    state, settings = {**_UNSTATED, **state}, {**_UNSTATED, **order.settings}
     if missing := [name for name in (*settings, "epoch", "step") if name not in state]:
         raise UsageError(f"the state has no {missing[0]!r}. Give what state_dict() returned.")
     differences = [

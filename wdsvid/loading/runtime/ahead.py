@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
@@ -12,6 +12,9 @@ from wdsvid.storage.faults import interest
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+# If so many items' reads each take so long, threads take over the next stretch of them.
+_SLOW_IN_A_ROW, _SLOW_SECONDS, _THREADED_STRETCH = 3, 0.002, 64
 
 
 class FetchThreads(Generic[Item, Result]):
@@ -67,3 +70,42 @@ def ahead(
                 yield begun.popleft()
 
     return closed_at_exit(in_order())
+
+
+def planned_ahead(
+    work: Callable[[Item], Result],
+    count: int,
+    items: Iterable[Item],
+    read_seconds: Callable[[Item], float] | None,
+) -> Iterator[tuple[Item, Future[Result]]]:
+    """As `ahead`. Given each item's `read_seconds`, it works in this thread while they are few.
+
+    Handing an item to a thread costs more than reading it from a quick disk. And several in a row
+    cost less than as many between decodes, each of which leaves the processor's caches cold.
+    """
+    begun: deque[tuple[Item, Future[Result]]] = deque()
+    for_threads, slow_in_a_row = 0, 0
+    with FetchThreads(work, count) as submit:
+        for item in items:
+            for_threads, burst = for_threads - 1, 1
+            if for_threads >= 0 or read_seconds is None:
+                begun.append((item, submit(item)))
+            else:
+                begun.append((item, _done_here(work, item)))
+                slow_in_a_row = (slow_in_a_row + 1) * (read_seconds(item) > _SLOW_SECONDS)
+                for_threads = _THREADED_STRETCH * (slow_in_a_row >= _SLOW_IN_A_ROW)
+                burst += count // 2
+            if len(begun) > count:
+                for _ in range(burst):
+                    yield begun.popleft()
+        while begun:
+            yield begun.popleft()
+
+
+def _done_here(work: Callable[[Item], Result], item: Item) -> Future[Result]:
+    future: Future[Result] = Future()
+    try:
+        future.set_result(work(item))
+    except Exception as error:  # It is raised in its turn.
+        future.set_exception(error)
+    return future

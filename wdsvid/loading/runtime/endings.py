@@ -15,6 +15,7 @@ Pass = TypeVar("Pass", bound=Generator[Any, None, None])
 
 _PATIENCE_SECONDS = 3  # For threads to finish what they have begun.
 _passes: WeakSet[Generator[Any, None, None]] = WeakSet()
+_inherited: list[Generator[Any, None, None]] = []
 _threads: WeakSet[threading.Thread] = WeakSet()
 
 
@@ -61,5 +62,11 @@ def _end() -> None:
     wait_briefly(list(_threads))  # One that Python stops inside torch aborts the process.
 
 
+def _disown() -> None:
+    """A forked process keeps its parent's passes for good: closing one would end the workers."""
+    _inherited.extend(_passes)
+    _passes.clear()
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_passes.clear)
+    os.register_at_fork(after_in_child=_disown)

@@ -59,6 +59,15 @@ class Pipeline:
     def stages(self) -> list[Transform]:
         return [*self.planning, *self.decoding, *self.on_device]
 
+    @property
+    def has_only_built_in_workers(self) -> bool:
+        return all(isinstance(one, BuiltIn) for one in (*self.planning, *self.decoding))
+
+    @property
+    def can_finish_on_a_thread(self) -> bool:
+        """Whether the training process has work for its CPU, and all of that is built in."""
+        return bool(self.on_device and not self.to_device)
+
 
 def pipelines_of(
     given: Stages | Callable[[Bucket], Stages], buckets: Sequence[Bucket], is_collated_here: bool

@@ -177,7 +177,7 @@ def _planned(stages: Sequence[Transform], sample: Sample) -> Any:
     if not isinstance(sample := in_turn(planning, sample), dict):
         return sample
     with about(describe(sample)):
-        return prefetched(decode, sample)
+        return prefetched(decode, [sample])[0]
 
 
 def _mapped(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from itertools import chain
+from itertools import accumulate, chain, pairwise
 from typing import Any, NamedTuple, cast
 
 import av
@@ -50,6 +50,9 @@ def open_decoder(
 
 def take(table: Rows, rows: NDArray[np.int64]) -> NDArray[Any]:
     """Return sorted `rows` of `table`, without fetching the long stretches between them."""
+    first, last = rows.item(0), rows.item(-1)
+    if last - first <= _TABLE_GAP:
+        return table[first : last + 1][rows - first]
     groups = np.split(rows, np.flatnonzero(np.diff(rows) > _TABLE_GAP) + 1)
     return np.concatenate([table[g[0] : g[-1] + 1][g - g[0]] for g in groups])
 
@@ -59,8 +62,23 @@ class _Run(NamedTuple):
 
     numbers: NDArray[np.int64]
     rows: NDArray[Any]
-    wanted: NDArray[np.int64]
-    indices: NDArray[np.int64]
+    wanted: list[int]
+    indices: list[int]
+
+
+class Selection:
+    """Sorted, distinct frames of a stream. Their packets are found once, to fetch and to decode."""
+
+    def __init__(self, stream: VideoStream, indices: NDArray[np.int64]) -> None:
+        self.indices, self._stream, self._runs = indices, stream, list(_runs(stream, indices))
+
+    def prefetch(self) -> None:
+        for run in self._runs:
+            prefetch_packets(self._stream.data, run.rows)
+
+    def decode(self, threads: int) -> Iterator[tuple[int, av.VideoFrame]]:
+        for run in self._runs:
+            yield from _decode_run(self._stream, run, threads, False)
 
 
 def decode_frames(
@@ -95,29 +113,27 @@ def coding_of(stream: VideoStream) -> Coding:
     return Coding(frame.color_trc in HDR_TRANSFERS, depth, bool(frame.interlaced_frame))
 
 
-def prefetch_frames(stream: VideoStream, indices: NDArray[np.int64]) -> None:
-    """Fetch what `decode_frames` will read."""
-    for run in _runs(stream, indices):
-        prefetch_packets(stream.data, run.rows)
-
-
 def _runs(stream: VideoStream, indices: NDArray[np.int64]) -> Iterator[_Run]:
     if not len(indices):
         return
+    # In lists, as a clip has too few frames to repay NumPy's calls.
     frames = take(stream.frames, indices)
-    packets, entries = frames["packet"].astype(np.int64), frames["entry"].astype(np.int64)
+    packets, entries, shown = frames["packet"].tolist(), frames["entry"].tolist(), indices.tolist()
+    furthest = accumulate(packets, max)
     # Start afresh wherever that saves packets; otherwise keep the decoder running.
-    reached = np.maximum.accumulate(packets) + 1
-    gaps = np.flatnonzero(reached[:-1] < entries[1:])
     restarts = [
-        n + 1 for n in gaps if not _is_free_to_cross(stream, int(reached[n]), int(entries[n + 1]))
+        n
+        for n, (reached, entry) in enumerate(zip(furthest, entries[1:], strict=False), 1)
+        if reached + 1 < entry and not _is_free_to_cross(stream, reached + 1, entry)
     ]
-    for run in np.split(np.arange(len(indices)), restarts):
-        first, last = int(entries[run].min()), stream.last_packet_of(int(packets[run].max()))
-        rows, numbers = stream.packets[first : last + 1], np.arange(first, last + 1)
+    for start, stop in pairwise([0, *restarts, len(shown)]):
+        wanted = packets[start:stop]
+        first, last = min(entries[start:stop]), stream.last_packet_of(max(wanted))
+        rows = stream.packets[first : last + 1]
         needed = rows["flags"] & DISPOSABLE == 0
-        needed[packets[run] - first] = True
-        yield _Run(numbers[needed], rows[needed], packets[run], indices[run])
+        needed[[packet - first for packet in wanted]] = True
+        places = needed.nonzero()[0]
+        yield _Run(places + first, rows.take(places), wanted, shown[start:stop])
 
 
 def _is_free_to_cross(stream: VideoStream, start: int, stop: int) -> bool:
@@ -143,7 +159,7 @@ def _decode_run(
             yield from decoder.decode(None)
 
     decoded = frames()
-    for number, index in zip(map(int, run.wanted), map(int, run.indices), strict=True):
+    for number, index in zip(run.wanted, run.indices, strict=True):
         frame = next((frame for frame in decoded if frame.pts == number), None)
         if frame is None or frame.is_corrupt:
             raise Error(

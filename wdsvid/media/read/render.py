@@ -1,7 +1,7 @@
 """Drawing decoded frames into output arrays."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import av
@@ -10,7 +10,7 @@ from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
 from wdsvid.errors import Error
-from wdsvid.media.read.decode import Decoder, decode_frames
+from wdsvid.media.read.decode import decode_frames
 from wdsvid.media.read.filters import Graph, Interpolation, Layout, placing_filters
 from wdsvid.media.read.native import NativeCanvas
 from wdsvid.media.read.planes import like_libjpeg
@@ -151,17 +151,24 @@ def _rows(plane: Any) -> NDArray[np.uint8]:
     return np.frombuffer(plane, np.uint8).reshape(plane.height, plane.line_size)
 
 
-def render(
-    stream: VideoStream,
-    targets: Sequence[tuple[Canvas | NativeCanvas, NDArray[Any]]],
-    decode: Decoder = decode_frames,
-) -> None:
+Targets = Sequence[tuple[Canvas | NativeCanvas, NDArray[Any]]]
+
+
+def render(stream: VideoStream, targets: Targets) -> None:
     """Fill each canvas's array, in one pass over the packets that any of them needs."""
+    draw_frames(decode_frames(stream, frames_for(canvas for canvas, _ in targets)), targets)
+
+
+def frames_for(canvases: Iterable[Canvas | NativeCanvas]) -> NDArray[np.int64]:
+    return np.array(sorted({n for one in canvases for n in one.indices.tolist()}), np.int64)
+
+
+def draw_frames(frames: Iterable[tuple[int, av.VideoFrame]], targets: Targets) -> None:
     uses = defaultdict(list)
     for canvas, out in targets:
         for position, index in enumerate(canvas.indices.tolist()):
             uses[index].append((canvas, position, out[position]))
-    for index, frame in decode(stream, np.array(sorted(uses), np.int64)):
+    for index, frame in frames:
         drawn: dict[Canvas | NativeCanvas, NDArray[Any]] = {}
         for canvas, position, pixels in uses[index]:
             if canvas in drawn and not canvas.pans:

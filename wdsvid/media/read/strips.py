@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from wdsvid.storage.forking import cached_property
+
 
 @dataclass(frozen=True, eq=False)
 class Strip:
@@ -37,10 +39,10 @@ class Strip:
         low, high = self.low.item(position), self.high.item(position)
         return slice(low - shift, high - shift), slice(low, high)
 
-    @property
+    @cached_property
     def pans(self) -> bool:
         return any((one != one[0]).any() for one in (self.shift, self.low, self.high))
 
-    @property
+    @cached_property
     def is_padded(self) -> bool:
         return bool((self.high - self.low < self.size).any())

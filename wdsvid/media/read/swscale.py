@@ -7,7 +7,8 @@ the swscale library that PyAV has loaded, through functions that take no FFmpeg 
 import ctypes
 import weakref
 from ctypes import c_int, c_void_p
-from functools import cache
+from functools import cache, lru_cache
+from threading import get_ident
 
 import av
 import numpy as np
@@ -18,6 +19,7 @@ from numpy.typing import NDArray
 from wdsvid.errors import Error
 
 Box = tuple[int, int, int, int]  # Left, top, width and height.
+Size = tuple[int, int]
 
 # swscale converts these on a fast path, pixel by pixel, so cropping first changes nothing.
 FAST_FORMATS = {"yuv420p", "yuv422p", "yuvj420p", "yuvj422p"}
@@ -56,41 +58,52 @@ def can_convert(pixel_format: str, matrix: int, box: Box) -> bool:
     return is_fast and _library() is not None
 
 
+class _Context:
+    """It takes as long to make as a small frame takes to convert, so each `thread` keeps some."""
+
+    def __init__(
+        self, thread: int, formats: tuple[str, str], size: Size, matrix: int, is_full: bool
+    ) -> None:
+        library = _library()
+        assert library
+        source, target = (library.av_get_pix_fmt(name.encode()) for name in formats)
+        flags, self.scale = int(Interpolation.BILINEAR), library.sws_scale
+        self.address = library.sws_getContext(*size, source, *size, target, flags, None, None, None)
+        if not self.address:
+            raise MemoryError
+        weakref.finalize(self, library.sws_freeContext, self.address).atexit = False
+        table = library.sws_getCoefficients(matrix)
+        library.sws_setColorspaceDetails(self.address, table, is_full, table, True, *_UNCHANGED)
+        self.output = ctypes.c_char * (3 * size[0] * size[1])
+
+
+_context = lru_cache(maxsize=64)(_Context)
+
+
 class Converter:
     """Converts one rectangle of frames that all have the format, size and colours of the first."""
 
     def __init__(self, frame: av.VideoFrame, box: Box, packed: bool) -> None:
         left, top, width, self._height = box
-        library = _library()
+        source, matrix = frame.format.name, frame.colorspace
         is_inside = 0 <= left <= frame.width - width and 0 <= top <= frame.height - self._height
-        if not (library and is_inside and can_convert(frame.format.name, frame.colorspace, box)):
+        if not (is_inside and can_convert(source, matrix, box)):
             raise ValueError(f"{box} of {frame!r} is not for the fast path")
-        source, target = (
-            library.av_get_pix_fmt(name.encode())
-            for name in (frame.format.name, "rgb24" if packed else "gbrp")
-        )
-        size, flags = (width, self._height), int(Interpolation.BILINEAR)
-        context = library.sws_getContext(*size, source, *size, target, flags, None, None, None)
-        if not context:
-            raise MemoryError
-        weakref.finalize(self, library.sws_freeContext, context).atexit = False
-        matrix = library.sws_getCoefficients(frame.colorspace)
-        is_full = frame.color_range == ColorRange.JPEG or frame.format.name.startswith("yuvj")
-        library.sws_setColorspaceDetails(context, matrix, is_full, matrix, True, *_UNCHANGED)
-
-        self._context, self._scale = context, library.sws_scale
-        self._corners = left, top, left // 2, top // _rows_per_chroma(frame.format.name)
+        is_full = frame.color_range == ColorRange.JPEG or source.startswith("yuvj")
+        formats = source, "rgb24" if packed else "gbrp"
+        self._context = _context(get_ident(), formats, (width, self._height), matrix, is_full)
+        self._corners = left, top, left // 2, top // _rows_per_chroma(source)
         area = width * self._height
         self._shape = (self._height, width, 3) if packed else (3, self._height, width)
-        self._output = ctypes.c_char * (3 * area)
         self._offsets = (0,) if packed else (area, 2 * area, 0)  # Green, blue, red.
         self._strides = _Strides(3 * width) if packed else _Strides(width, width, width)
 
     def convert(self, frame: av.VideoFrame, out: NDArray[np.uint8]) -> None:
         if (out.shape, out.itemsize) != (self._shape, 1):
             raise ValueError(f"{out.dtype} of {out.shape} is not uint8 of {self._shape}")
+        context = self._context
         # from_buffer refuses an array that is read-only or not contiguous.
-        address = ctypes.addressof(self._output.from_buffer(out.data))
+        address = ctypes.addressof(context.output.from_buffer(out.data))
         left, top, chroma_left, chroma_top = self._corners
         y, u, v = frame.planes
         strides = y.line_size, u.line_size, v.line_size
@@ -100,8 +113,8 @@ class Converter:
             v.buffer_ptr + chroma_top * strides[2] + chroma_left,
         )
         targets = _Pointers(*[address + offset for offset in self._offsets])
-        rows = self._scale(
-            self._context, planes, _Strides(*strides), 0, self._height, targets, self._strides
+        rows = context.scale(
+            context.address, planes, _Strides(*strides), 0, self._height, targets, self._strides
         )
         if rows != self._height:
             raise Error(f"swscale converted {rows} of {self._height} rows. Install PyAV's wheel.")

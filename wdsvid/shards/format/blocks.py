@@ -2,8 +2,7 @@
 
 import struct
 import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from itertools import chain, pairwise
 from typing import Any
 
@@ -48,17 +47,20 @@ def unpack_value(data: bytes) -> Any:
     return msgpack.unpackb(data, unicode_errors="surrogatepass")
 
 
-@contextmanager
-def parsing(what: str) -> Iterator[None]:
+class parsing:
     """Report a structure that is not as specified as bad data, not as a Python error."""
-    try:
-        yield
-    except Error:
-        raise
-    except _MALFORMED as error:
-        raise Error(
-            f"its {what} is malformed ({type(error).__name__}: {error}). {RESTORE}"
-        ) from error
+
+    def __init__(self, what: str) -> None:
+        self._what = what
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
+        if error and isinstance(error, _MALFORMED) and not isinstance(error, Error):
+            raise Error(
+                f"its {self._what} is malformed ({type(error).__name__}: {error}). {RESTORE}"
+            ) from error
 
 
 def within(value: Any, lowest: int = -(2**62), highest: int = 2**62) -> int:
@@ -120,8 +122,10 @@ class BlockReader:
             listing = np.frombuffer(self.directory["blocks"], "<u4").reshape(-1, 2)
         self.crc: int = crc  # The directory's, which holds those of the blocks.
         self._crcs = listing[:, 1]
-        first = _HEAD.size + length + len(_BLOCKS_KEY) + 4
-        self._starts = np.cumsum(np.append(first, listing[:, 0]), dtype=np.int64)
+        self._starts = np.empty(len(listing) + 1, np.int64)
+        self._starts[0] = _HEAD.size + length + len(_BLOCKS_KEY) + 4
+        self._starts[1:] = listing[:, 0]
+        np.add.accumulate(self._starts, out=self._starts)
 
     def __len__(self) -> int:
         return len(self._crcs)
@@ -147,10 +151,11 @@ class BlockReader:
         """Read a block of columns. Those that `dtype` does not name are ignored."""
         names = dtype.names or ()
         with parsing(self.what):
-            columns = {name: np.frombuffer(self.block(number)[name], dtype[name]) for name in names}
-            rows = np.empty(len(columns[names[0]]), dtype)
-            for name, column in columns.items():
-                rows[name] = column.reshape(rows[name].shape)
+            block = self.block(number)
+            rows = np.empty(len(block[names[0]]) // dtype[0].itemsize, dtype)
+            for name in names:
+                column = rows[name]
+                column[:] = np.frombuffer(block[name], dtype[name]).reshape(column.shape)
         return rows
 
     def check(self) -> None:

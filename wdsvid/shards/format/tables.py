@@ -176,12 +176,16 @@ class StoredTable:
         self._step = within(entry["block_rows"], 1, _LARGEST_BLOCK_ROWS)
         self._first = within(entry["first_block"], 0)
         self._count = within(entry["rows"], 1, (len(reader) - self._first) * self._step)
+        self._latest: tuple[int, NDArray[Any]] = 0, np.zeros(0, dtype)  # With its first row.
 
     def __len__(self) -> int:
         return self._count
 
     def __getitem__(self, rows: slice, /) -> NDArray[Any]:
         start, stop, _ = rows.indices(self._count)
+        first, held = self._latest
+        if first <= start < stop == rows.stop <= first + len(held):
+            return held[start - first : stop - first]
         blocks = range(start // self._step, (stop - 1) // self._step + 1)
         self._reader.prefetch([self._first + n for n in blocks])
         pieces = [self._reader.rows(self._first + n, self._dtype) for n in blocks]
@@ -191,4 +195,8 @@ class StoredTable:
             or sum(map(len, pieces)) < stop - blocks[0] * self._step
         ):
             raise Error(f"its {self._reader.what} refers to a row that it lacks. {RESTORE}")
-        return np.concatenate(pieces)[start % self._step :][: stop - start]
+        if len(pieces) > 1:
+            return np.concatenate(pieces)[start % self._step :][: stop - start]
+        pieces[0].flags.writeable = False
+        self._latest = blocks[0] * self._step, pieces[0][: self._step]
+        return pieces[0][start % self._step :][: stop - start]
