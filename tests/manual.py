@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 RELEASED_PAGES = sorted((ROOT / "tests/data/release_1_manual").iterdir())
 
 
@@ -15,6 +15,7 @@ def blocks(page, language):
 
 def recipe(text, **names):
     """Run the trainer's recipe that has this text, among these names, and return them all."""
-    (code,) = [one for one in blocks(ROOT / "docs/distributed.md", "python") if text in one]
+    page = ROOT / "docs/how-to/train-on-many-gpus.md"
+    (code,) = [one for one in blocks(page, "python") if text in one]
     exec(code.replace('"shards"', "shards"), names)
     return names

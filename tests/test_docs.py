@@ -1,5 +1,7 @@
 """The code of today's manual and of the released one runs, each page's in one namespace."""
 
+import contextlib
+import io
 import os
 import re
 import shlex
@@ -15,10 +17,13 @@ import wdsvid
 from tests.foreign.tars import sample, write_tars
 from tests.helpers import free_port, invoke
 from tests.http_server import serving
-from tests.manual import PAGES, RELEASED_PAGES, blocks
+from tests.manual import PAGES, RELEASED_PAGES, ROOT, blocks
 from tests.scenes import numbered_jpegs, write_flow, write_images, write_numbered, write_wav
 
-IN_THEIR_OWN_PROCESS = "distributed", "format"  # These change its global state.
+TUTORIAL = ROOT / "docs/tutorial.md"
+DISTRIBUTED = "train-on-many-gpus", "distributed"
+IN_THEIR_OWN_PROCESS = *DISTRIBUTED, "format"  # These change its global state.
+WITH_LAYERS = "add-captions-and-scores", "cache-latents", "grow-a-dataset"
 
 
 def pages_with(language, text=""):
@@ -32,7 +37,7 @@ def pages_with(language, text=""):
     chosen = [
         page
         for page in PAGES + RELEASED_PAGES
-        if any(text in one for one in blocks(page, language))
+        if page != TUTORIAL and any(text in one for one in blocks(page, language))
     ]
     return pytest.mark.parametrize("page", [*map(case, chosen)])
 
@@ -111,15 +116,16 @@ model, train_step = torch.nn.Linear(1, 1), len
 @pages_with("python")
 def test_python_blocks(page, here):
     code = blocks(page, "python")
-    if page.stem == "layers":  # That page adds to them.
+    if page.stem in WITH_LAYERS:
         shutil.copytree("ready", "shards")
+        wdsvid.add_layer("shards", "scores", "scores.csv", quiet=True)
     elif page.stem != "inputs":  # That page packs them.
         (here / "shards").symlink_to("ready")
     if page.stem in IN_THEIR_OWN_PROCESS:
         code.insert(
             1,
             "mesh = init_device_mesh('cpu', (1,), mesh_dim_names=('dp',))"
-            * (page.stem == "distributed"),
+            * (page.stem in DISTRIBUTED),
         )
         environment = os.environ | {
             "RANK": "0",
@@ -135,7 +141,7 @@ def test_python_blocks(page, here):
             "HF_HUB_OFFLINE": "1",
             "HF_HUB_DISABLE_TELEMETRY": "1",
         }
-        program = "\n".join([IN_A_PROCESS * (page.stem == "distributed"), *code])
+        program = "\n".join([IN_A_PROCESS * (page.stem in DISTRIBUTED), *code])
         result = subprocess.run(
             [sys.executable, "-c", program], env=environment, capture_output=True, text=True
         )
@@ -162,6 +168,7 @@ def test_python_blocks(page, here):
             "/scratch/": "",
             "num_workers=8": "num_workers=1",
             "global_batch_size=size": "global_batch_size=1",
+            "(480, 832), (832, 480)": "(48, 80), (80, 48)",
         }
         for text in code:
             for old, new in stand_ins.items():
@@ -169,18 +176,33 @@ def test_python_blocks(page, here):
             exec(compile(text, str(page), "exec"), names)
 
 
+def run_command(line):
+    arguments = shlex.split(line.replace("$SLURM_ARRAY_TASK_ID", "0"), comments=True)[1:]
+    result = invoke(*arguments, *["--seconds", 0] * (" bench " in line))
+    assert result.exit_code == 0, (line, result.stderr)
+
+
 @pages_with("", "wdsvid ")
 def test_commands(page, here):
-    for code in blocks(page, ""):
-        for line in re.findall(r"^wdsvid .*", code.replace("$SLURM_ARRAY_TASK_ID", "0"), re.M):
-            if "SOURCE" in line:
-                continue
-            (here / "shards").unlink(missing_ok=True) if (
-                here / "shards"
-            ).is_symlink() else shutil.rmtree(here / "shards", True)
-            if " pack " not in line:
-                (here / "shards").symlink_to("ready")
-            result = invoke(
-                *shlex.split(line, comments=True)[1:], *["--seconds", 0] * (" bench " in line)
-            )
-            assert result.exit_code == 0, (line, result.stderr)
+    """Each `pack` begins with no dataset, and other commands get one that earlier ones changed."""
+    is_ready = False
+    for line in re.findall(r"^wdsvid .*", "".join(blocks(page, "")), re.M):
+        if "SOURCE" in line:
+            continue
+        is_pack = " pack " in line
+        if is_pack or not is_ready:
+            shutil.rmtree("shards", ignore_errors=True)
+            if not is_pack or "--append" in line:
+                shutil.copytree("ready", "shards")
+        is_ready = not is_pack
+        run_command(line)
+
+
+def test_the_tutorial_runs_in_an_empty_folder_and_prints_what_it_shows(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for line in "".join(blocks(TUTORIAL, "")).splitlines():
+        run_command(line)
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        exec(compile("".join(blocks(TUTORIAL, "python")), str(TUTORIAL), "exec"), {})
+    assert printed.getvalue() == "".join(blocks(TUTORIAL, "text"))
+    assert {"gallery.html", "pipeline.png"} <= {path.name for path in tmp_path.iterdir()}

@@ -31,7 +31,8 @@ def epochs(shards, seed=0, tell=False, steps=None, **options):
 
 
 def stock_recipe(shards):
-    (code,) = [one for one in blocks(ROOT / "docs/webdataset.md", "python") if "empty_check" in one]
+    page = ROOT / "docs/how-to/use-with-webdataset.md"
+    (code,) = [one for one in blocks(page, "python") if "empty_check" in one]
     code = code.replace("shards/", f"{shards}/").replace("num_workers=8", "num_workers=2")
     seen = []
     names = {"wdsvid": wdsvid, "stages": stages, "webdataset": webdataset, "print": seen.extend}
