@@ -82,6 +82,17 @@ def test_every_command_has_an_example():
         assert f"Example: wdsvid {name}" in invoke(name, "--help").stdout
 
 
+def test_the_help_of_pack_is_grouped_by_subject():
+    sections = re.findall(r"^(\w[^:\n]*):\n((?:  .*\n)+)", invoke("pack", "--help").stdout, re.M)
+    groups = {title: re.findall(r"^  (?:-\w, )?(--[\w-]+)", its, re.M) for title, its in sections}
+    assert {"--out", "--append"} <= {*groups["Output"]}
+    assert {"--strict", "--fault-tol"} <= {*groups["Bad inputs"]}
+    assert {"--transcode", "--short-side", "--gop"} <= {*groups["Re-encoding for training"]}
+    assert groups.pop("Help") == ["--help"] and max(map(len, groups.values())) <= 8
+    flags = [one.opts[-1] for one in main.commands["pack"].params if one.name != "sources"]
+    assert sorted(flag for its in groups.values() for flag in its) == sorted(flags)
+
+
 def test_demo(demo):
     folder, printed = demo
     assert re.search(r"video +\(2, 16, 3, 160, 160\).*\d+ clips per second", printed, re.S)

@@ -11,11 +11,17 @@ from wdsvid.cli import options
 
 @click.command()
 @click.argument("dataset")
-@click.option("--preset", type=click.Choice(options.PRESETS), default="identity", show_default=True)
+@click.option(
+    "--preset",
+    type=click.Choice(options.PRESETS),
+    default="identity",
+    show_default=True,
+    help="The pipeline to run.",
+)
 @options.settings
 @options.where
 @click.option("--workers", type=click.IntRange(min=0), help="Processes.  [default: every core]")
-@click.option("--batch-size", default=1, show_default=True)
+@click.option("--batch-size", default=1, show_default=True, help="Samples in a batch.")
 @click.option("--seconds", default=10.0, show_default=True, help="How long to measure.")
 @options.as_json
 def bench(

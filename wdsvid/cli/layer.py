@@ -35,6 +35,9 @@ def layer() -> None:
 def add(dataset: str, name: str, file: str, **settings: Any) -> None:
     """Make the layer NAME from a CSV, TSV, JSON, JSON Lines or Parquet FILE.
 
+    The columns caption, label and tracks replace those of the samples that a row names, and other
+    columns join their metadata. A path or URL as NAME keeps the layer outside the dataset's folder.
+
     Example: wdsvid layer add shards scores scores.csv
     """
     wdsvid.add_layer(dataset, name, file, **settings)

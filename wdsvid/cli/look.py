@@ -28,6 +28,11 @@ def info(
 ) -> None:
     """Summarise a dataset from its indexes, and warn of what will hurt.
 
+    DATASET may be local or remote. It warns of videos shorter than --clip-frames, keyframes over
+    100 frames apart, samples without annotations, and patched frames. A video with several rows
+    counts once in the frames and the total duration. It also gives a brace pattern of the shards,
+    for webdataset.
+
     Example: wdsvid info shards
     """
     from wdsvid.explore.overview import overview_of
@@ -98,6 +103,10 @@ def preview(
 ) -> None:
     """Draw samples with their annotations, as a contact sheet, a film or a gallery.
 
+    The suffix of --out chooses a PNG contact sheet, an MP4 with overlays, or an HTML gallery that
+    needs no other file. It takes --count samples, drawn by --seed, or those of --key. With --preset
+    it shows what the model is given.
+
     Example: wdsvid preview shards -o look.html --preset identity --set is_train_face=True
     """
     from wdsvid.explore.views import check_suffix
@@ -131,6 +140,9 @@ def preview(
 @options.layers
 def extract(dataset: str, out: Path, where: str | None, layers: tuple[str, ...]) -> None:
     """Write samples back out as videos, annotation JSON, masks and fields, which `pack` reads.
+
+    Each sample becomes an MP4 or an image, with its JSON, mask PNGs and a file for each field. A
+    video with rows is written once, with a .rows.jsonl.
 
     Example: wdsvid extract shards -o videos --where "people >= 2"
     """

@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import ast
+from collections.abc import Mapping
 from typing import Any
 
 import click
@@ -18,8 +19,35 @@ def name_value_pairs(
     return dict(value.split("=", 1) for value in values)
 
 
+class Sectioned(click.Command):
+    """A command whose help lists its options under headings.
+
+    `headings` maps a flag to the heading that stands above it, and so above those that follow.
+    """
+
+    def __init__(self, *arguments: Any, headings: Mapping[str, str], **settings: Any) -> None:
+        super().__init__(*arguments, **settings)
+        self._headings = {**headings, "--help": "Help"}
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {}
+        heading = "Options"
+        for option in self.get_params(ctx):
+            if isinstance(option, click.Option) and (record := option.get_help_record(ctx)):
+                flags = (flag for flag in option.opts if flag in self._headings)
+                heading = next(map(self._headings.__getitem__, flags), heading)
+                sections.setdefault(heading, []).append(record)
+        for heading, records in sections.items():
+            with formatter.section(heading):
+                formatter.write_dl(records)
+
+
 workers = click.option(
-    "--workers", type=click.IntRange(min=1), help="Processes.  [default: every core]"
+    "--workers",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Processes. The result is the same for any number.  [default: every core, within a "
+    "container's quota]",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 where = click.option(

@@ -8,19 +8,31 @@ import wdsvid
 from wdsvid.cli import options
 
 _strict_option = click.option(
-    "--strict", is_flag=True, help="Exit with status 1 if any input is refused."
+    "--strict",
+    is_flag=True,
+    help="Exit with status 1 if any input is refused, and then overwrite nothing.",
 )
 _task_option = click.option(
     "--task", metavar="I/N", help="Make share I of N, from 0. Then run `wdsvid merge`."
 )
 _ray_option = click.option(
-    "--ray", metavar="[ADDRESS]", is_flag=False, flag_value="", help="Run on a Ray cluster."
+    "--ray",
+    metavar="[ADDRESS]",
+    is_flag=False,
+    flag_value="",
+    help="Run on a Ray cluster. With no address, Ray finds a running one or starts a local one.",
 )
 _timeout_option = click.option(
-    "--timeout", default=120, show_default=True, help="Seconds without progress that are a hang."
+    "--timeout",
+    default=120,
+    show_default=True,
+    help="Seconds without progress that count as a hang.",
 )
 _fault_tol_option = click.option(
-    "--fault-tol", default=0.0, help="Damaged frames to patch: a count, a fraction, or -1 for any."
+    "--fault-tol",
+    default=0.0,
+    help="Damaged frames of a video to replace by the last sound one: a count, a fraction below 1, "
+    "or -1 for any number.  [default: 0]",
 )
 _encoding_option = click.option(
     "--encoding", help="Of every text file, such as cp1251.  [default: recognised]"
@@ -36,24 +48,53 @@ def _each_name_once(
     return pairs
 
 
-@click.command()
+@click.command(
+    cls=options.Sectioned,
+    headings={
+        "--out": "Output",
+        "--layout": "Reading the sources",
+        "--list-form": "Lists and frame folders",
+        "--field": "Fields, sound and streams",
+        "--strict": "Bad inputs",
+        "--workers": "Processes and clusters",
+        "--transcode": "Re-encoding for training",
+    },
+)
 @click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
 @click.option("-o", "--out", metavar="OUT", required=True, help="Folder or URL for the shards.")
-@options.workers
-@click.option("--shard-size", default="1GB", show_default=True, help="Target size of a shard.")
-@click.option("--shuffle", is_flag=True, help="Spread sorted inputs over the shards.")
-@_strict_option
-@click.option("--overwrite", is_flag=True, help="Replace the dataset that is there.")
-@click.option("--append", is_flag=True, help="Add the inputs that the dataset lacks.")
-@click.option("--dry-run", is_flag=True, help="Check every input, and write nothing.")
-@_task_option
-@_ray_option
-@_timeout_option
-@_fault_tol_option
+@click.option(
+    "--shard-size",
+    metavar="SIZE",
+    default="1GB",
+    show_default=True,
+    help="The size to aim for. Inputs are assigned by file size, before anything is decoded. "
+    "Fields lie in a second tar, and do not count. A video's rows beyond the fifth count as 6 kB "
+    "each.",
+)
+@click.option(
+    "--shuffle",
+    is_flag=True,
+    help="Order inputs by a hash of their names, for readers that go through shards in order. "
+    "Spans and rows of one video stay together.",
+)
+@click.option(
+    "--overwrite",
+    is_flag=True,
+    help="Replace the dataset that is there, once all the new shards are made.",
+)
+@click.option(
+    "--append", is_flag=True, help="Add the inputs that the dataset lacks, in new shards."
+)
+@click.option(
+    "--dry-run",
+    is_flag=True,
+    help="Print what was found, then check everything and write nothing. It takes as long as "
+    "packing.",
+)
 @click.option(
     "--layout",
-    help="folder, classes, consisid, manifest, list, lmdb, panda, webdataset, mot, coco, davis "
-    "or sav.  [default: recognised]",
+    help="How to read the sources: folder, classes, consisid, manifest, list, lmdb, panda, "
+    "webdataset, mot, coco, davis or sav.  [default: recognised]",
 )
 @click.option("--root", metavar="FOLDER", help="Where the paths of a list or manifest start.")
 @click.option(
@@ -63,7 +104,7 @@ def _each_name_once(
     multiple=True,
     callback=options.name_value_pairs,
     help="A manifest's column for path, caption, label, audio, start, end, start_frame, "
-    "end_frame, timestamp, tracks or fields.",
+    "end_frame, timestamp, tracks or fields. An empty name turns the role off.",
 )
 @click.option(
     "--separator", help="Between the fields of a list or manifest.  [default: recognised]"
@@ -76,10 +117,11 @@ def _each_name_once(
     default=True,
     help="Leave out the captions, annotations and sound that lie beside videos.",
 )
+@click.option("--images", is_flag=True, help="Pack images as stills even if they have no caption.")
 @click.option(
     "--list-form",
     type=click.Choice(["range", "count", "labels", "label-range", "offset"]),
-    help="What follows the path in a list.",
+    help="What follows the path in a list.  [default: recognised]",
 )
 @click.option(
     "--exact-ranges", is_flag=True, help="Cut a video to its listed frames even if they start at 1."
@@ -87,7 +129,9 @@ def _each_name_once(
 @click.option(
     "--image-tmpl", help="Names of frames, such as img_{:05d}.jpg.  [default: recognised]"
 )
-@click.option("--images", is_flag=True, help="Pack images as stills even if they have no caption.")
+@click.option(
+    "--source-fps", default="29.97", show_default=True, help="Frame rate of frame folders and LMDB."
+)
 @click.option(
     "--field",
     "fields",
@@ -98,19 +142,48 @@ def _each_name_once(
     "any settings: depth=.depth.mkv,interpolation=nearest.",
 )
 @click.option(
-    "--source-fps", default="29.97", show_default=True, help="Frame rate of frame folders and LMDB."
-)
-@click.option(
     "--flow", metavar="SOURCE", help="Folder, list or LMDB of optical flow, joined by name."
 )
 @click.option("--audio", metavar="SOURCE", help="Folder or list of sound files, joined by name.")
-@click.option("--no-audio", is_flag=True, help="Pack the pictures without any sound.")
-@click.option("--video-stream", type=int, metavar="N", help="Take this video stream, from 0.")
-@click.option("--audio-stream", type=int, metavar="N", help="Take this audio stream, from 0.")
+@click.option(
+    "--no-audio",
+    is_flag=True,
+    help="Pack no sound: neither a video's own, nor that of a file beside it.",
+)
+@click.option(
+    "--video-stream",
+    type=int,
+    metavar="N",
+    help="Take this video stream, from 0.  [default: FFmpeg's choice]",
+)
+@click.option(
+    "--audio-stream",
+    type=int,
+    metavar="N",
+    help="Take this audio stream, from 0.  [default: FFmpeg's choice]",
+)
+@_strict_option
+@_fault_tol_option
+@_timeout_option
+@options.workers
+@_task_option
+@_ray_option
 @click.option("--transcode", is_flag=True, help="Re-encode for cheap decoding. This loses detail.")
-@click.option("--short-side", type=int, help="With --transcode: scale down to this.")
-@click.option("--fps", help="With --transcode: drop or repeat frames to reach this rate.")
-@click.option("--crf", type=float, help="With --transcode: x264's quality.  [default: 18]")
+@click.option(
+    "--short-side",
+    type=int,
+    help="With --transcode: scale down to this, never up. Sides are rounded up to even.",
+)
+@click.option(
+    "--fps",
+    help="With --transcode: take the nearest frame for each tick of this rate, dropping or "
+    "repeating some.",
+)
+@click.option(
+    "--crf",
+    type=float,
+    help="With --transcode: x264's quality. Lower is finer and larger.  [default: 18]",
+)
 @click.option("--gop", type=int, help="With --transcode: frames between keyframes.  [default: 24]")
 def pack(sources: tuple[str, ...], out: str, ray: str | None, **given: Any) -> None:
     """Pack videos and their annotations into shards.
@@ -152,7 +225,11 @@ def index(folder: str, out: str | None, ray: str | None, **given: Any) -> None:
 
     FOLDER is a path or URL, or a brace pattern of tars. Each video is checked once, and bad ones
     are listed. The same command continues after a stop, and later takes in new and changed tars.
-    Of shards that wdsvid packed, it makes the manifest and the indexes again.
+
+    Of shards that wdsvid packed, it makes the manifest and the indexes again from the tars, if all
+    are sound, repeat no key, and are those that any manifest there lists. That brings an earlier
+    version's indexes up to date. To give up a damaged shard, delete it, run this, and pack again
+    with --append.
 
     Example: wdsvid index my_tars
     """

@@ -20,6 +20,9 @@ def verify(
 ) -> None:
     """Check the manifest, indexes, checksums and layers. Exit with status 1 if anything is damaged.
 
+    It reads every byte, those of fields too, and names each damaged shard and key, and keys that
+    come twice. It checks every layer in the dataset's folder, and those that --layer names.
+
     Example: wdsvid verify shards --deep
     """
     from wdsvid.packing import executors, verify
