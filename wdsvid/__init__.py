@@ -1,7 +1,14 @@
 """Frame-exact video clips, with their annotations and sound, from WebDataset shards.
 
-The names in ``__all__``, with those in ``wdsvid.stages`` and ``wdsvid.presets``, are the whole
-public interface.
+`pack` writes the shards, a `Dataset` opens them, and a `Loader` runs a list of `stages` over them
+and yields batches. The names in `__all__`, with those in `wdsvid.stages`, its `functional` and
+`wdsvid.presets`, are the whole public interface.
+
+The examples in their help run in the folder that `wdsvid demo -o FOLDER` makes, after these lines:
+
+    import torch, wdsvid
+    from wdsvid import stages
+    dataset = wdsvid.Dataset("shards")
 """
 
 from importlib import import_module

@@ -19,14 +19,21 @@ SKIP_REMEDY = (
 
 
 class Error(Exception):
-    """Something is wrong with the data. The message names the file, the cause and the remedy."""
+    """Something is wrong with the data.
+
+    The message names the file, or the shard and key, and gives the cause and the remedy.
+    """
 
     def __str__(self) -> str:
         return redacted(super().__str__())
 
 
 class UsageError(Error, ValueError):
-    """An argument or the order of a pipeline is wrong, whatever the data."""
+    """An argument or the order of a pipeline is wrong, whatever the data.
+
+    It is both an `Error` and a `ValueError`. Neither `on_error="skip"` nor `warn_and_skip` passes
+    over it.
+    """
 
 
 class MissingFileError(Error):
@@ -53,9 +60,15 @@ class Outage(Exception):
 def warn_and_skip(error: Exception) -> bool:
     """A webdataset handler that logs a sample that is damaged or unsuitable, and goes on at once.
 
+    Give it as the `handler` of `map` or of `Dataset.stream`. Unlike `webdataset.warn_and_continue`,
+    it does not sleep.
+
     Args:
-        error: It is raised again if skipping would not help: a wrong pipeline, storage that is
-            down, or anything but a `wdsvid.Error`.
+        error: The exception that webdataset caught. It is raised again if skipping would not help:
+            for a wrong pipeline, storage that is down, or anything but a `wdsvid.Error`.
+
+    Returns:
+        True, which tells webdataset to go on.
     """
     if not isinstance(error, Error) or isinstance(error, UsageError | UnavailableError):
         raise error

@@ -67,25 +67,53 @@ def compute_layer(
 ) -> LayerSummary:
     """Run a model over a dataset once, and keep what it returns as a layer.
 
-    The same call again does only what is missing, whether after a kill or after an append.
+    The same call again does only what is missing, whether after a kill, after an append, or for a
+    wider subset. A call with another version, pipeline, seed, buckets or input layers is refused.
+    Samples that the pipeline cannot use are left out, and counted.
 
     Args:
-        dataset: A `Dataset`, or anything that one is made from.
-        name: The layer's. A path or URL keeps it outside the dataset's folder.
-        encode: Takes a batch, and returns a dict with a value for each sample under each name.
-        pipeline: A list of stages; with `buckets`, a function from a bucket to such a list.
+        dataset: A `Dataset`, or anything that one is made from. It can be a subset, and can have
+            layers of its own, such as new captions to embed.
+        name: The layer's name, of letters, digits, `_` and `-`. A path or URL in place of a name
+            keeps it outside the dataset's folder.
+        encode: A function that takes a batch, and returns a dict with a value for each sample under
+            each name. The values are stored bit for bit, as `add_layer` stores them, and a tensor
+            of one number for each sample joins `meta` too. It runs without gradients, and with
+            torch seeded from the samples.
+        pipeline: A list of stages. With `buckets`, it is a function from a bucket to such a list.
         batch_size: The most samples that `encode` gets at once, in any bucket.
-        buckets: Clip shapes. Every video goes to one, which the layer records.
-        num_workers: Processes that decode for each process that runs the model.
-        seed: With a sample's key, it decides every random draw.
-        setup: Builds the model once in each process. `encode` then gets it as a second argument.
-        version: Your name for the model. The layer is continued only with the same one.
-        task: "I/N" makes the Ith of N shares. Under torchrun, the ranks are the tasks by default.
-        ray: True, or a cluster's address, to run there.
-        gpus: For each task on Ray.
-        on_error: "skip" leaves a damaged sample out of the layer.
-        overwrite: Replace a layer of this name, once the new one is whole.
-        quiet: Print no progress and no summary.
+        buckets: Clip shapes, as for a `Loader`. Every video goes to one, which the layer records.
+            Their `global_batch_size` plays no part here.
+        num_workers: The number of processes that decode, for each process that runs the model.
+        seed: With a sample's key, it decides the sample's draws, as in `Parse(seed)`.
+        setup: A function that builds the model, once in each process that has work. `encode` then
+            gets the model as a second argument.
+        version: Your name for the model and for your own stages' code. Functions are recorded only
+            by name, so change this when you change them.
+        task: "3/8" makes one share of eight, counting from 0, and the last task to end finishes the
+            layer. Under torchrun, every rank by default takes a share and returns when the layer is
+            finished; give "0/1" to run on one rank alone.
+        ray: True, or a cluster's address, to run on Ray. Each task there takes one CPU, and starts
+            `num_workers` processes.
+        gpus: The GPUs for each task on Ray.
+        on_error: "raise" stops at a damaged sample. "skip" leaves it out of the layer, lists it in
+            the summary, and tries it again in the next call.
+        overwrite: Whether to replace a layer of this name, once the new one is whole.
+        quiet: Whether to print no progress and no summary.
+
+    Returns:
+        A summary, with the layer's `location`, the number of `samples` that it covers, the numbers
+        `written` by this call and `continued` from a stopped one, a list of those `skipped`, and
+        `is_finished`, which is false while other tasks are at work.
+
+    Examples:
+        >>> pixels = [stages.SampleClip(9), stages.Resize(32, 48), stages.Decode()]
+        >>> def encode(batch):
+        ...     return {"latents": batch["video"][:, ::4, :, ::8, ::8] / 255}
+        >>> summary = wdsvid.compute_layer("shards", "small", encode, pixels, 2, quiet=True)
+        >>> cached = wdsvid.Dataset("shards", layers=["small"])
+        >>> next(iter(wdsvid.Loader(cached, [stages.Load("latents")], 2)))["latents"].shape
+        torch.Size([2, 3, 3, 4, 6])
     """
     check_integer("batch_size", batch_size)
     check_integer("num_workers", num_workers, 0)

@@ -158,9 +158,18 @@ def waveform_picture(sound: NDArray[Any], width: int = 320, height: int = 80) ->
 
 
 def draw_keypoints(keypoints: ArrayLike, *, height: int, width: int) -> Pixels:
-    """Draw five facial keypoints, as (x, y), on black: the picture that conditions ConsisID.
+    """Draw five facial keypoints on black, as the picture that conditions ConsisID.
 
-    Each is a disc in its own colour, and is joined to the third, the nose. The result is (H, W, 3).
+    They become red, green, blue, yellow and magenta discs, and each is joined to the third, which
+    is the nose.
+
+    Args:
+        keypoints: Five finite (x, y), in pixels.
+        height: The height of the picture, in pixels.
+        width: The width of the picture, in pixels.
+
+    Returns:
+        The picture, as uint8 RGB of (height, width, 3).
     """
     points = np.asarray(keypoints, np.float64)
     if points.shape != (5, 2) or not np.isfinite(points).all():

@@ -82,10 +82,33 @@ def show(
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
 ) -> Showing:
-    """Draw `x` with its annotations. With `pipeline`, draw one sample after each stage.
+    """Draw a video, samples or a batch with their annotations, for a notebook or a file.
 
-    Pictures fit a square of `size`. Normalisation is undone: the pipeline's, that of `mean` and
-    `std`, or else whichever usual one fits.
+    It draws boxes, masks, keypoints, face crops, flow, frame differences, sound, spectrograms and
+    fields, under the names that the stages and presets give them.
+
+    Normalisation is undone. By default it is taken to be the pipeline's, or whichever usual one
+    fits: 0 to 1, -1 to 1, ImageNet's, Kinetics' or CLIP's. Failing those, the levels are stretched.
+
+    Args:
+        x: A `Video`, a sample from any point of a pipeline, a batch, or a list of these. Of a
+            `Dataset`, up to eight samples are shown.
+        pipeline: Stages to run on one sample, which is then drawn after each of them.
+        seed: The seed of the pipeline's draws, if the sample has none of its own.
+        size: Pictures fit a square of this side, in pixels.
+        max_frames: Of a longer video, only so many frames from the beginning are shown. Slice it
+            for another part.
+        mean: The mean of the normalisation to undo, as one number or three.
+        std: The deviation of the normalisation to undo, as one number or three.
+
+    Returns:
+        An object that a notebook displays. Its `save(path, overwrite=False)` writes a .png contact
+        sheet, an .mp4 film or an .html gallery. Without `overwrite`, that replaces only an earlier
+        preview.
+
+    Examples:
+        >>> pipeline = [stages.PickTrack(), stages.SampleClip(8), stages.Resize(96, 96)]
+        >>> wdsvid.show(dataset[0], pipeline).save("stages.png")
     """
     check_integer("size", size, 16)
     check_integer("max_frames", max_frames)

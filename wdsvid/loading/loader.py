@@ -39,38 +39,67 @@ _log = logging.getLogger("wdsvid")
 
 
 class Loader:
-    """Runs `pipeline` over `dataset` and yields batches. One pass is one epoch.
+    """Run a pipeline over a dataset and yield batches. One pass is one epoch.
 
-    Samples that the pipeline cannot use are left out beforehand, and counted in `left_out`.
+    A batch is a dict. Numbers, and tensors of one shape, are stacked, and everything else is a
+    list. Stages before `ToDevice` run on each sample, in the workers, and those after it run on
+    each batch, in the training process. `len(loader)` is the number of batches in the epoch, which
+    is the same on every rank.
 
     Args:
-        dataset: A `Dataset`, anything that one is made from, or a list of either.
-        pipeline: A list of stages; with `buckets`, a function from a bucket to such a list.
-        batch_size: Samples for this rank at each step.
-        num_workers: Workers. With 0, the training process does the work.
-        worker_kind: Whether they are processes or threads.
-        seed: With the epoch, it decides the order and every random draw.
-        shuffle: False keeps the dataset's order.
-        rank: This process's number among those that share the data; by default torch's.
-        world_size: How many they are.
-        process_group: A group to take the rank and the world size from.
-        drop_last: Whether an epoch ends at the last whole global batch. By default as `shuffle`.
-        drop_unusable: Whether samples may be left out, or are an error. By default as `drop_last`.
-        weights: Each dataset's share of an epoch.
+        dataset: A `Dataset`, anything that one is made from, or a list of either. With a list, a
+            batch's `__dataset__` has each sample's position in it.
+        pipeline: A list of stages. With `buckets`, it is a function from a bucket to such a list.
+        batch_size: The number of samples for this rank at each step. Leave it out with `buckets`.
+        num_workers: The number of workers. With 0, the training process does the work.
+        worker_kind: Whether a worker is a "process" or a "thread". A thread needs no fork or
+            pickling, but shares the interpreter's lock with the training loop.
+        seed: With the epoch, it decides the order and every random draw. Give all ranks the same.
+        shuffle: Whether each epoch has another order. False keeps the dataset's.
+        rank: This process's number among those that share the data. By default it is torch's, so
+            make the loader after `torch.distributed` is initialised.
+        world_size: How many processes share the data. Give it with `rank`, unless it is 1.
+        process_group: In place of those two, a group to take them from, such as the data-parallel
+            one.
+        drop_last: Whether an epoch ends at the last whole global batch. By default it is as
+            `shuffle`. False is for evaluation: every sample comes once, and each batch has
+            `__padding__`, which is true for the repeats that keep the ranks level.
+        drop_unusable: Whether samples that the pipeline cannot use are left out, or are an error.
+            By default it is as `drop_last`.
+        weights: Each dataset's share of an epoch. By default the shares follow their sizes.
         sample_weights: Samples are drawn in proportion to these. It is an expression over the
-            indexed facts, such as "meta.score", or a number for each sample.
-        balance: A column, such as "label", "source" or "meta.NAME", whose values are drawn
-            equally often.
-        epoch_size: Samples in an epoch; by default all the usable ones.
-        replacement: Draw each sample independently.
-        buckets: Clip shapes, each with its batch size. Every video goes to one.
-        collate_fn: Makes a batch of any form from a list of samples, in place of stacking them.
-        on_error: "skip" puts a spare in the place of a damaged sample.
-        max_errors: How many a rank may skip in one pass.
-        prefetch: Samples whose bytes each worker fetches ahead.
-        multiprocessing_context: As for `DataLoader`. By default, Linux forks.
-        order_version: Which rules choose and order the samples. By default the newest, or those
-            of a state that is loaded.
+            indexed facts, such as "meta.score", or a number for each sample. It needs `shuffle`.
+        balance: In place of `sample_weights`, a fact whose values are drawn equally often, such as
+            "label", "source" or "meta.NAME". It needs `shuffle`.
+        epoch_size: The number of samples in an epoch. By default it is that of the usable samples
+            whose weight is above 0.
+        replacement: Whether each sample is drawn independently. It needs `shuffle`.
+        buckets: Clip shapes, each a `Bucket` with its own batch size. Every video goes to one, and
+            all ranks take the same bucket at each step.
+        collate_fn: A function that makes a batch from a list of samples, in place of stacking them.
+            It runs in the workers and may return anything, but stages after `ToDevice` need a dict.
+            In an evaluation, each sample that it gets has `__padding__`.
+        on_error: "raise" stops at a damaged sample. "skip" logs it, and puts a spare from the same
+            bucket in its place, so that the ranks stay in step.
+        max_errors: How many samples a rank may skip in one pass before it raises.
+        prefetch: The number of samples whose bytes each worker fetches ahead, concurrently if
+            storage is remote or slow. 0 uses no threads.
+        multiprocessing_context: How workers are started, as for `DataLoader`. By default Linux
+            forks, on any Python. Workers that are not forked need stages that can be pickled, and
+            `if __name__ == "__main__":` in the script.
+        order_version: The rules that choose and order the samples, which docs/order.md specifies.
+            By default they are version 2, or those of a state that is loaded.
+
+    Attributes:
+        left_out: The number of samples that the pipeline cannot use. They are found from the
+            indexes, before anything is ordered.
+
+    Examples:
+        >>> pipeline = [stages.SampleClip(16, stride=2), stages.Resize(64, 96), stages.Decode()]
+        >>> for batch in wdsvid.Loader("shards", pipeline, batch_size=2):
+        ...     print(batch["video"].shape, len(batch["caption"]))
+        torch.Size([2, 16, 3, 64, 96]) 2
+        torch.Size([2, 16, 3, 64, 96]) 2
     """
 
     batch_sampler = None  # Lightning reads it of anything that has a `sampler`.
@@ -210,10 +239,11 @@ class Loader:
             self._go_to(self._epoch + 1, 0)
 
     def set_epoch(self, epoch: int, *, step: int | None = None) -> None:
-        """Choose the next pass.
+        """Choose the next pass. Without this call, each pass is the next epoch.
 
         Args:
-            epoch: Its epoch. A position that was loaded or given within that same one is kept.
+            epoch: The epoch's number, from 0. A position that was loaded or given within that same
+                epoch is kept.
             step: How many of its batches to pass over, for a trainer that counts them itself.
         """
         check_integer("epoch", epoch, 0)
@@ -230,14 +260,34 @@ class Loader:
         return self
 
     def state_dict(self) -> dict[str, Any]:
-        """Where the training loop is, as a few JSON values that are the same on every rank."""
+        """Tell where the training loop is, for a checkpoint.
+
+        It counts the batches that the loop received, not those that workers prepared.
+
+        Returns:
+            A few JSON values that are the same on every rank: the `epoch`, the `step` within it,
+            and what the order depends on. They do not describe the stages.
+        """
         settings = self._order_of(self._epoch).settings
         return {**copy.deepcopy(settings), "epoch": self._epoch, "step": self._step}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next pass continue from `state`, which `state_dict` returned.
+        """Make the next pass continue from a checkpoint.
 
-        If samples have been appended since, they join the next epoch that begins.
+        The world size and the number of workers may differ, if the global batch size is the same.
+        State from other data or settings is refused, with both values. If samples have been
+        appended since, they join the next epoch that begins.
+
+        Args:
+            state: What `state_dict` returned.
+
+        Examples:
+            >>> pipeline = [stages.SampleClip(2), stages.Decode()]
+            >>> loader, resumed = (wdsvid.Loader("shards", pipeline) for _ in range(2))
+            >>> batch = next(iter(loader))
+            >>> resumed.load_state_dict(loader.state_dict())
+            >>> len(loader), len(list(resumed))
+            (4, 3)
         """
         order = self._as_made
         if state.get("version") == 1:  # The first release's defaults were others.
@@ -270,7 +320,25 @@ class Loader:
             self._current_pass = object()
 
     def stats(self) -> dict[str, Any]:
-        """Totals for the batches that this rank has received: time, reads and errors."""
+        """Tell where the time went, for the batches that this rank has received.
+
+        Times in workers are summed over workers and threads, so they can exceed the time on the
+        clock. The totals are these:
+
+        - `batches`, `samples` and `errors` are counts.
+        - `waiting_seconds` is how long the training loop waited for batches. If it is small,
+          loading is not the bottleneck.
+        - `stalled_seconds` is how long workers waited for samples' bytes. If it is large, raise
+          `prefetch`.
+        - `reading_seconds`, `reads` and `read_bytes` measure the reading of shards, from storage or
+          the cache.
+        - `decoding_seconds` is the time inside `Decode`.
+        - `stage_seconds` has the time of each stage by its name, without reading. On a GPU, that is
+          only the time to queue the work.
+
+        Returns:
+            A dict of those totals.
+        """
         return self._stats.as_dict()
 
     def _order_of(self, epoch: int) -> Order:

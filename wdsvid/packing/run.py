@@ -75,17 +75,97 @@ def pack(
     crf: float | None = None,
     gop: int | None = None,
 ) -> Summary:
-    """Pack videos and their annotations into shards in the folder `out`.
+    """Pack videos and their annotations into shards.
 
-    `sources` are paths or URLs, an iterable of records, or a `Dataset`, whose layers are copied
-    too. A bad input is left out and listed, on stderr and in a report in `out`. `Error` is raised
-    at the end if nothing was packed, or if `strict` is set and anything was left out. A pack that
-    was stopped continues when it is called again.
+    Every video is decoded from start to end, and its annotations are checked against it. A bad
+    input is left out, and listed on stderr and in `wdsvid-report.json` in `out`. A pack that was
+    stopped continues when it is called again. docs/inputs.md describes the layouts and records.
 
-    `fields` gives every sample further videos, images or arrays. It maps each name to an ending, a
-    folder or a column, with any settings: `{"depth": ".depth.mkv,interpolation=nearest"}`. `images`
-    packs images as stills even if they have no caption. docs/packing.md and docs/inputs.md describe
-    all the arguments.
+    Args:
+        sources: A path or URL, or a list of them. Each is a video, an image, a folder, a manifest,
+            a list, an LMDB database or a WebDataset tar. It may instead be an iterable of records,
+            which are dicts with a `video`, or a `Dataset`, whose layers are copied too.
+        out: The folder or URL for the shards.
+        workers: The number of processes. By default there is one for every core, within a
+            container's quota. The bytes are the same for any number.
+        shard_size: The size to aim for, in bytes or as text such as "500MB". Inputs are assigned by
+            file size, before anything is decoded. Fields lie in a second tar, and do not count. A
+            video's rows beyond the fifth count as 6 kB each.
+        shuffle: Whether to order the inputs by a hash of their names, for readers that go through
+            shards in order. The spans and rows of one video stay together.
+        strict: Whether it is an error if anything is refused. Nothing is then overwritten.
+        quiet: Whether to print no progress and no summary.
+        overwrite: Whether to replace the dataset in `out`. That happens once all the new shards are
+            made, so there must be room for both.
+        append: Whether to add the inputs that the dataset in `out` lacks, in new shards.
+        dry_run: Whether to print what was found, then check everything and write nothing. It takes
+            as long as packing.
+        task: "3/8" makes one share of eight, counting from 0. When all have ended, `wdsvid merge`
+            finishes the dataset.
+        ray: True, or a cluster's address, to make each shard in a task on Ray. It needs the `ray`
+            extra.
+        timeout: The seconds without progress that count as a hang.
+        fault_tol: How many damaged frames of a video may be replaced by the last sound one: a
+            count, a fraction below 1, or -1 for any number.
+        layout: How to read the sources: "folder", "classes", "consisid", "manifest", "list",
+            "lmdb", "panda", "webdataset", "mot", "coco", "davis" or "sav". By default it is
+            recognised.
+        root: The folder where the paths of a list, a manifest or records start.
+        columns: A manifest's column for each role that does not have its usual name, such as
+            `{"path": "clip"}`. An empty name turns a role off. The roles are path, caption, label,
+            audio, start, end, start_frame, end_frame, timestamp, tracks and fields.
+        separator: What stands between the fields of a list or manifest. By default it is
+            recognised.
+        encoding: The encoding of every text file, such as "cp1251". By default it is recognised.
+        companions: False leaves out the captions, annotations and sound that lie beside the videos,
+            except in tars.
+        list_form: What follows the path in a recognition list. "range" is a start and an end,
+            counting from 1 and including the end, and then labels. "count" is a number of frames
+            and labels, and "labels" is labels alone. "label-range" is a label, a start and an end,
+            from 0 and without the end. "offset" is the frames to skip, the frames to take and
+            labels. By default it is recognised, where the lines settle it.
+        exact_ranges: Whether to cut a video to its listed frames even if they start at 1. By
+            default a video's only line then stands for the whole file.
+        image_tmpl: The names of the frames in frame folders, such as "img_{:05d}.jpg". It chooses
+            among several series, and admits PNGs.
+        images: Whether to pack images as stills even if they have no caption.
+        fields: Further videos, images or arrays for every sample. It maps each name to an ending, a
+            folder or a column, with any settings: `{"depth": ".depth.mkv,interpolation=nearest"}`.
+        source_fps: The frame rate of frame folders and LMDB databases.
+        flow: A folder, list or LMDB database of optical flow, which is joined to the videos by
+            their paths without suffix.
+        audio: A folder or list of sound files, which is joined in the same way.
+        no_audio: Whether to pack no sound: neither a video's own, nor that of a file beside it.
+        video_stream: The video stream to keep, counting from 0 and without cover art. A file that
+            lacks it is refused. By default it is the one that FFmpeg would take.
+        audio_stream: The audio stream to keep, chosen in the same way.
+        transcode: Whether to re-encode the videos, which loses detail and makes clips cheaper to
+            decode. Without it, pixels never change.
+        short_side: With `transcode`, scale the short side down to this, but never up. Sides are
+            rounded up to even.
+        fps: With `transcode`, take the nearest frame for each tick of this rate, dropping or
+            repeating some. It is a number, or text such as "30000/1001".
+        crf: With `transcode`, x264's quality, from 1 to 51. Lower is finer and larger. By default
+            it is 18.
+        gop: With `transcode`, the frames from one keyframe to the next. By default it is 24.
+
+    Returns:
+        A summary, which prints as a few sentences. `found` is the sum of `packed`, `already_packed`
+        and the length of `refused`, a list whose items have a `source` and a `cause`. These four
+        count each of a video's rows, while `videos`, `unannotated` and `stills` count the video
+        once. It also has the number of `shards`, their `size_bytes`, a list of `notes`, and the
+        locations `out` and `report`.
+
+    Raises:
+        Error: If nothing was packed, or if `strict` is set and anything was refused.
+
+    Examples:
+        >>> summary = wdsvid.pack("videos", "packed", quiet=True)
+        >>> summary.packed, summary.refused
+        (4, [])
+        >>> records = [{"video": "videos/walk_0.mp4", "caption": "Two people walk.", "end": 1.5}]
+        >>> wdsvid.pack(records, "from_records", quiet=True).packed
+        1
     """
     workers = usable_cores() if workers is None else workers
     check_integer("workers", workers)

@@ -1,4 +1,8 @@
-"""Ready-made pipelines. Each is a short list of public stages."""
+"""Ready-made pipelines, with the parameter names and outputs of the loaders that they replace.
+
+Each returns a `stages.Compose`: a short list of public stages, which you can print and edit. Every
+sample also gets `__key__` and `frame_indices`, the clip's frame numbers in its source.
+"""
 
 from wdsvid.presets._clips import audio_visual, frame_pairs
 from wdsvid.presets._identity import identity

@@ -37,9 +37,63 @@ def identity(
     dtype: torch.dtype = torch.float32,
     device: str | int | torch.device | None = None,
 ) -> stages.Compose:
-    """Clips with a prompt and, with `is_train_face`, one person's masks and face crops.
+    """Make a pipeline for identity-preserving video generation, in place of ConsisID's loader.
 
-    A `dtype` of torch.uint8 leaves pixels as they are decoded. docs/presets.md lists the outputs.
+    Videos of fewer than 49 frames are left out, and counted in the loader's `left_out`. With
+    `is_train_face`, so are those in which no clip shows a suitable person with a box. Each sample
+    has these keys, beside `__key__` and `frame_indices`:
+
+    - `instance_video` is RGB of (max_num_frames, 3, height, width), from -1 to 1.
+    - `instance_prompt` is the token and the caption.
+    - `video_path` is the sample's `source`.
+
+    With `is_train_face` it also has these:
+
+    - `expand_face_imgs` and `original_face_imgs` are the expanded and the tight crops of the
+      reference frames. They are (max_frames, 3, 480, 480), from 0 to 255, and padded with zeros.
+    - `selected_frame_index` holds the reference frames' numbers, as int64 (max_frames), padded with
+      -1.
+    - `dense_masks_tensor` holds the face's masks, as uint8 (max_num_frames, height, width).
+    - `reserve_face_imgs`, with `is_reserve_face`, is (4, 3, 480, 480).
+
+    Args:
+        id_token: Text to put directly before the caption.
+        height: The height of the clip, in pixels.
+        width: The width of the clip, in pixels.
+        max_num_frames: The number of frames in the clip.
+        sample_stride: The step from one frame to the next. If the clip does not fit, the stride
+            narrows, and then frames repeat.
+        skip_frames_start_percent: Where the part of the video to use begins, from 0 to 1.
+        skip_frames_end_percent: Where that part ends. If these two leave anything out, they
+            override the next two.
+        skip_frames_start: How many frames to leave unused at the start.
+        skip_frames_end: How many frames to leave unused at the end.
+        text_drop_ratio: The probability of an empty caption. At 0 or below, none is emptied.
+        miss_tolerance: With `is_train_face`, the largest step between the valid frames of one
+            segment.
+        min_distance: With `is_train_face`, how many frames apart the reference frames should be.
+        min_frames: With `is_train_face`, the fewest reference frames to draw.
+        max_frames: With `is_train_face`, the most reference frames to draw.
+        is_train_face: Whether to follow one person who has face and head masks.
+        is_single_face: With `is_train_face`, whether to take only videos of exactly one person.
+        is_cross_face: With `is_train_face`, whether reference frames come from outside the clip.
+        is_reserve_face: With `is_train_face`, whether to crop four more reference frames, from
+            inside the clip.
+        fit: How the picture fills the size: "cover", "letterbox" or "stretch", as in `Resize`.
+        crop: What "cover" keeps: the "center", a "random" place, or the "subject", which needs an
+            annotated person. By default it is the subject with `is_train_face`, and otherwise the
+            centre.
+        dtype: The type of the pixels. `torch.uint8` leaves them as they are decoded.
+        device: Where to send the batches. Pixels travel there as uint8, and are normalised there.
+
+    Returns:
+        The stages, for a `Loader` or for webdataset's `map`.
+
+    Examples:
+        >>> pipeline = wdsvid.presets.identity(height=96, width=144, is_train_face=True)
+        >>> batch = next(iter(wdsvid.Loader("shards", pipeline, batch_size=2)))
+        >>> batch["instance_video"].shape, batch["expand_face_imgs"].shape
+        (torch.Size([2, 49, 3, 96, 144]), torch.Size([2, 5, 3, 480, 480]))
     """
     if crop is None and is_train_face and fit == "cover":
         crop = "subject"

@@ -39,7 +39,51 @@ def recognition(
     dtype: torch.dtype = torch.float32,
     device: str | int | torch.device | None = None,
 ) -> stages.Compose:
-    """`inputs`, by modality and all from one draw, and `label`. docs/presets.md has the shapes."""
+    """Make a pipeline for action recognition in several modalities, in place of AdaMML's loader.
+
+    Each sample has `__key__`, `frame_indices`, `label`, and a dict `inputs` with a tensor for each
+    modality. For I frame indices, those are:
+
+    - `rgb` is (3I, size, size), with ImageNet's normalisation.
+    - `rgbdiff` is (15I, size, size), with the same.
+    - `flow` is (10I, size, size), normalised with a mean of 0.5 and a deviation of 0.226.
+    - `sound` is a log spectrogram of (clips, 256, columns). The sample then also has `has_audio`.
+
+    Args:
+        num_groups: The number of groups in a clip, as in `SampleGroups`.
+        frames_per_group: The frames that are drawn from each group, or in dense sampling and with
+            `whole_video` the step between frames.
+        num_clips: The number of clips from each video.
+        modality: One or several of "rgb", "rgbdiff", "flow" and "sound". They share one draw of
+            frames and of geometry. Sound needs the `audio` extra.
+        dense_sampling: Whether a clip is a run of frames, and not spread over the whole video.
+        fixed_offset: In evaluation, whether the frames are fixed, and not drawn.
+        is_train: Whether frames, crops and flips are drawn for training. False is for evaluation.
+        test_mode: Whether the label is the file's name. `filter_video` then does not apply.
+        whole_video: In evaluation, whether to cut the whole video into clips.
+        filter_video: Videos with fewer frames than this are left out.
+        num_classes: The number of classes. Lists of labels need it, and become a float32 multi-hot.
+        audio_length: The seconds of sound around the middle of each clip.
+        resampling_rate: The rate of that sound, in hertz.
+        size: The side of the square pictures. Evaluation scales the short side to size / 0.875, and
+            crops the centre.
+        version: The augmentation in training. "v2" draws the short side and crops at random, and
+            "v1" is `MultiScaleCrop`. Both mirror half the time.
+        scale_range: The inclusive range from which "v2" draws the short side.
+        disable_scaleup: Whether evaluation scales the short side to just `size`.
+        threed_data: Whether `rgb` and `rgbdiff` are (3, images, size, size).
+        dtype: The type of the pixels. `torch.uint8` leaves them as they are decoded.
+        device: Where to send the batches. Pixels travel there as uint8, and are normalised there.
+
+    Returns:
+        The stages, for a `Loader` or for webdataset's `map`.
+
+    Examples:
+        >>> pipeline = wdsvid.presets.recognition(num_groups=8)
+        >>> batch = next(iter(wdsvid.Loader("shards", pipeline, batch_size=2)))
+        >>> batch["inputs"]["rgb"].shape, batch["label"].shape
+        (torch.Size([2, 24, 224, 224]), torch.Size([2]))
+    """
     modalities = [modality] if isinstance(modality, str) else list(modality)
     check_choice("version", version, ("v1", "v2"))
     colour = [_KEYS[one] for one in ("rgb", "rgbdiff") if one in modalities]

@@ -23,17 +23,34 @@ def segmentation(
     dtype: torch.dtype = torch.float32,
     device: Device = None,
 ) -> stages.Compose:
-    """A square `video` of annotated frames, and the `masks` of objects that are in the first.
+    """Make a pipeline of annotated frames with a few objects' masks, as SAM 2 is trained on.
+
+    The objects are among those that the clip's first frame shows. Videos in which no clip begins
+    with an object that has a mask are left out.
+
+    Each sample has `__key__`, `frame_indices`, and `video`, as (T, 3, resolution, resolution). It
+    also has the objects' `masks`, `boxes`, `object_ids`, `categories`, `visible` and `annotated`,
+    as `Decode` describes them. Where a video's objects are annotated in different frames,
+    `annotated` says in which the masks are whole.
 
     Args:
-        num_frames: Of the clip.
-        max_num_objects: The most to draw. The outputs are padded to it.
-        resolution: The side that frames are stretched to.
-        stride: In annotated frames.
-        category: Draw only objects of this category, or of one of several.
-        flip_probability: That of mirroring the clip.
-        dtype: Floats have ImageNet's normalisation, and `torch.uint8` has none.
-        device: Pixels travel there as uint8.
+        num_frames: The number of annotated frames in the clip.
+        max_num_objects: The most objects to draw. The outputs are padded to this number.
+        resolution: The side of the square that frames are stretched to.
+        stride: The step from one frame to the next, counted in annotated frames.
+        category: Draw only objects of this category, or of one in a list.
+        flip_probability: The chance that the clip is mirrored.
+        dtype: The type of the pixels. Floats have ImageNet's normalisation, and `torch.uint8` has
+            none.
+        device: Where to send the batches. Pixels travel there as uint8, and are normalised there.
+
+    Returns:
+        The stages, for a `Loader` or for webdataset's `map`.
+
+    Examples:
+        >>> clip = wdsvid.presets.segmentation(resolution=128)(dataset[0])
+        >>> clip["video"].shape, clip["masks"].shape
+        (torch.Size([8, 3, 128, 128]), torch.Size([8, 3, 128, 128]))
     """
     pipeline: list[Transform] = [
         stages.SampleClip(num_frames, stride=stride, within="annotated"),

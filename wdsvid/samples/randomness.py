@@ -37,10 +37,25 @@ def _calls(seed: int, process: int) -> "count[int]":
 
 
 def rng(sample: dict[str, Any], name: str) -> np.random.Generator:
-    """Return a generator that depends only on the sample's `__seed__` and on `name`.
+    """Make a random generator for a stage, which follows the loader's seed and survives a resume.
 
     The call is noted in the sample, so a second call with the same name draws differently, while
-    calls with other names change nothing. A sample with no seed is given a fresh one.
+    calls with other names change nothing. Adding a stage thus leaves the draws of the others alone.
+
+    Args:
+        sample: The sample that the stage was given. If it has no `__seed__`, it gets a fresh one.
+        name: A name for this draw, such as that of the stage.
+
+    Returns:
+        A NumPy generator that depends only on the sample's `__seed__`, on `name`, and on how often
+        that name was used before.
+
+    Examples:
+        >>> def add_timestep(sample):
+        ...     sample["timestep"] = int(wdsvid.rng(sample, "timestep").integers(1000))
+        ...     return sample
+        >>> add_timestep({"__seed__": 7})["timestep"] == add_timestep({"__seed__": 7})["timestep"]
+        True
     """
     if SEED not in sample:
         sample[SEED] = fresh_seed()

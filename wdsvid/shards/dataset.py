@@ -48,16 +48,43 @@ class _DisplayedSample(Displayable, dict[str, Any]):
 class Dataset(Displayable):
     """Packed samples, by position, key or source path.
 
+    `dataset[0]`, `dataset[key]` and `dataset[source]` give a sample, of which nothing is decoded
+    yet. A source path finds a sample only if it has no other spans or rows. A slice, such as
+    `dataset[:100]`, is a dataset too. A sample is a dict with these keys:
+
+    - `__key__` is a unique name, made from the source path, the span and the row.
+    - `source` is the input's relative path.
+    - `span` is None, or has the `unit`, `start` and `end` of the part of the input that this is.
+    - `video` is a `Video`. In a sample of flow or sound alone it has times but no pictures, and a
+      still has one frame.
+    - `tracks` maps the id of each person or other object to its parts.
+    - `caption` is text, which is empty if there is none.
+    - `label` is an integer, a list of integers, text or None.
+    - `meta` is a dict of the other values that were packed.
+    - `fields` maps the name of each further video, image or array to it.
+
     Args:
-        location: A folder or URL that `pack` wrote, a shard in one, a brace pattern of either, or
-            a list of these.
-        where: Keeps the samples that meet a condition, such as "frames >= 49".
-        layers: Those to lay over the samples, by name, path or URL. A later one shadows an earlier.
-        storage_options: For fsspec.
-        timeout: Seconds that a request may go without progress.
-        retries: Of a request that meets a passing fault.
-        cache_dir: A local folder for what is read from URLs.
-        cache_size: The most that it holds.
+        location: A folder that `pack` wrote, a shard in one, a brace pattern such as
+            "shards/shard-{000000..000009}.tar", or a list of these. Any may be a URL.
+        where: A condition that the samples must meet, such as "frames >= 49 and has_audio". It is
+            answered from the indexes. docs/reading.md lists the facts that it can name.
+        layers: The layers to lay over the samples, by name, path or URL. A later one shadows an
+            earlier one, sample by sample and value by value.
+        storage_options: Options that are passed to fsspec, such as credentials, endpoints and
+            headers.
+        timeout: The seconds that a request may take without a byte over HTTP, or for a piece of up
+            to 2 MiB elsewhere. Back ends that are not asynchronous keep their own time-outs.
+        retries: How many failures in a row, with no progress, are tried again before a request is
+            given up.
+        cache_dir: A local folder that keeps what is read from URLs. All processes of a machine can
+            share it. By default there is no cache.
+        cache_size: The most that the cache holds, in bytes or as text such as "200GB". The least
+            recently used pages go when it is full.
+
+    Examples:
+        >>> dataset = wdsvid.Dataset("shards", where="frames >= 49 and label == 1")
+        >>> len(dataset), dataset[0]["source"], len(dataset[0]["video"])
+        (2, 'walk_1.mp4', 72)
     """
 
     def __init__(
@@ -113,26 +140,48 @@ class Dataset(Displayable):
         return len(self._subset)
 
     def keys(self) -> list[str]:
-        """The samples' keys, in order of position."""
+        """List the samples' keys, from the indexes.
+
+        Returns:
+            The key of each sample, in order of position.
+        """
         return list(table_of(self._subset, ["key"])["key"])
 
     def table(self) -> dict[str, Any]:
-        """The indexed facts, a column each and a row a sample, as `pandas.DataFrame` takes them."""
+        """Give the indexed facts as a table, without reading any sample.
+
+        Returns:
+            A dict of columns with a row for each sample, as `pandas.DataFrame` takes it. The
+            columns are the facts of conditions, except `has`, `people_with`, `objects` and `meta`.
+
+        Examples:
+            >>> dataset.table()["duration"].tolist()
+            [3.0, 3.0, 3.0, 3.0]
+        """
         facts = indexed_facts(self._subset)
         return table_of(self._subset, ("key", "source", "label", *facts, "people"))
 
     def split(
         self, fraction: float, *, seed: int = 0, by: Literal["source", "key"] = "source"
     ) -> tuple["Dataset", "Dataset"]:
-        """Return a training set, and a validation set.
+        """Divide the samples into a training set and a validation set.
 
-        A sample's side depends only on its name and `seed`, so adding data moves none across.
+        A sample's side depends only on its name and `seed`, so adding data, or filtering it, moves
+        none across. The rows of a video always stay together.
 
         Args:
-            fraction: About how much is held out, from 0 to 1.
-            seed: Another gives another split.
-            by: "source" keeps the spans of one video on one side. "key" splits them, and keeps
-                only the rows of one video and span together.
+            fraction: About how much is held out for validation, from 0 to 1.
+            seed: Another seed gives another split.
+            by: "source" keeps the spans of one video on one side. "key" lets them fall on different
+                sides.
+
+        Returns:
+            The training set and the validation set, each a `Dataset`.
+
+        Examples:
+            >>> training, validation = dataset.split(0.25)
+            >>> len(training) + len(validation)
+            4
         """
         check_probability("fraction", fraction)
         check_choice("by", by, ("source", "key"))
@@ -148,9 +197,18 @@ class Dataset(Displayable):
         return training, validation
 
     def without(self, keys_or_positions: Iterable[str | int]) -> "Dataset":
-        """Return the other samples.
+        """Leave some samples out.
 
-        `keys_or_positions` may also be a boolean for each sample, true for those to leave out.
+        Args:
+            keys_or_positions: The keys, source paths or positions of the samples to leave out. It
+                may also be a boolean for each sample, which is true for those to leave out.
+
+        Returns:
+            A `Dataset` of the other samples, in the same order.
+
+        Examples:
+            >>> dataset.without([0, "walk_3.mp4"]).table()["source"]
+            ['walk_1.mp4', 'walk_2.mp4']
         """
         given = keys_or_positions
         given = (
@@ -181,20 +239,41 @@ class Dataset(Displayable):
         handler: Callable[[Exception], bool] | None = None,
         prefetch: int | None = None,
     ) -> Any:
-        """Return a `webdataset.DataPipeline` of lazy samples, with the fluid interface.
+        """Begin a webdataset pipeline with these samples, in place of `WebDataset` and `Parse`.
 
-        Ranks and workers share the samples. Every pass draws anew, and `set_epoch` chooses one.
+        A pass gives every sample once, over all ranks and workers. Each is as `dataset[i]` gives
+        it, with a `__seed__` for the stages' draws. Every pass has another order and other draws,
+        and the stream's `set_epoch(epoch)` chooses those of a `Loader` with that seed and epoch.
 
         Args:
-            seed: With the epoch, it decides the order and every random draw.
-            shuffle: False keeps the dataset's order.
-            pipeline: Samples that these stages cannot use are left out. It does not run them:
-                give them to `map` too.
-            rank: This process's number among those that share the data; by default torch's.
-            world_size: How many they are.
+            seed: With the epoch, it decides the order and every random draw. Give all ranks the
+                same.
+            shuffle: Whether to shuffle the whole dataset, so that no buffer is needed. False keeps
+                its order.
+            pipeline: Stages whose order is checked. Samples that they cannot use are left out, with
+                a warning, and counted in the stream's `left_out`. They are not run, so give them to
+                `map` too.
+            rank: This process's number among those that share the data. By default it is torch's,
+                or without a process group the variable `RANK`.
+            world_size: How many processes share the data. By default it is torch's, or the variable
+                `WORLD_SIZE`. 1 gives a process everything.
             process_group: A group to take the rank and the world size from.
-            handler: As in webdataset, for samples that cannot be opened. By default they raise.
-            prefetch: Samples whose bytes each worker fetches ahead; by default 16 from URLs.
+            handler: A function, such as `wdsvid.warn_and_skip`, that gets the error of a sample
+                that cannot be opened. By default that is raised. Errors of stages go to `map`'s own
+                handler.
+            prefetch: The number of samples whose bytes each worker fetches ahead. By default it is
+                16 from URLs, and none from files. Give it for a network file system.
+
+        Returns:
+            A `webdataset.DataPipeline` with the fluid interface. Its `map` also takes a list of
+            stages, its `shuffle` follows the seed and the epoch, and its `batched` gives a list for
+            values that cannot be stacked.
+
+        Examples:
+            >>> pipeline = [stages.SampleClip(8), stages.Resize(64, 64), stages.Decode()]
+            >>> batches = dataset.stream(pipeline=pipeline).map(pipeline).batched(4)
+            >>> [batch["video"].shape for batch in batches]
+            [torch.Size([4, 8, 3, 64, 64])]
         """
         return streams.make(
             self,

@@ -1,4 +1,12 @@
-"""Pipeline stages: small picklable callables from sample to sample."""
+"""Pipeline stages: small picklable callables from sample to sample.
+
+A pipeline is a list of them. Before `Decode`, the sample's `video` is a lazy view, and stages only
+choose its frames and where its pixels land. `Decode` then reads everything at once, and after it a
+sample is a plain dict of tensors.
+
+In shapes, T counts a clip's frames, C its channels, and H and W are its height and width. In
+examples, `dataset` is a `wdsvid.Dataset` of the shards that `wdsvid demo` makes.
+"""
 
 from wdsvid.stages import functional
 from wdsvid.stages.apply import Apply

@@ -17,11 +17,28 @@ from wdsvid.stages.base import Keys, Stage
 
 @dataclass(frozen=True)
 class Apply(Stage):
-    """Run a transform, with torch's random numbers drawn from the sample's seed.
+    """Run another library's transform, after `Decode`.
+
+    The transform's random numbers come from the sample's seed. Torch's own stream, which your model
+    uses, is left alone.
+
+    A torchvision v2 transform gets pixels, masks, boxes and keypoints together, as `tv_tensors`.
+    Fields of RGB pixels are tinted with the video, while depth and the like are only moved. Flow,
+    `transform` and a track's own keypoints follow the matrix that was applied, so with them a
+    transform that is not affine is refused.
+
+    Any other function gets the clip's pixels and returns them. It must leave them where they are if
+    anything else in the sample belongs to the picture. A change of size, and the flips and crops of
+    torchvision's v1, are then refused.
 
     Args:
-        transform: One of torchvision's v2, which gets pixels, masks, boxes and keypoints together;
-            or any function of the clip's pixels that leaves them where they are.
+        transform: A transform of torchvision's v2, or a function of the clip's pixels.
+
+    Examples:
+        >>> negative = stages.Apply(lambda pixels: 255 - pixels)
+        >>> pipeline = stages.Compose([stages.SampleClip(4), stages.Decode(), negative])
+        >>> pipeline(dataset[0])["video"].shape
+        torch.Size([4, 3, 216, 384])
     """
 
     transform: Callable[[Any], Any]

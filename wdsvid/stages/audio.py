@@ -19,10 +19,22 @@ class _Sound(BuiltIn):
 
 @dataclass(frozen=True)
 class AddAudio(_Sound):
-    """Add `audio`, as (channels, samples), and its `sample_rate`. None keeps the file's own rate.
+    """Add the clip's sound, as `audio`, and its `sample_rate`.
 
-    It is "unbroken" from the clip's first frame to its last, or a list of each frame's "chunks", or
-    those "joined". In a clip that was sampled by `fps`, each frame has 1 / fps seconds of it.
+    It comes before `Decode`, which reads the sound of the final frames as float32
+    (channels, samples). A clip that was sampled by `fps` has exactly 1 / fps seconds for each
+    frame. A `Loader` leaves out videos that have no sound.
+
+    Args:
+        sample_rate: The rate to resample to, in hertz. None keeps the file's own.
+        mono: Whether to mix the channels down to one.
+        form: "unbroken" runs from the clip's first frame to the end of its last. "chunks" gives a
+            list with each frame's own sound, and "joined" puts those end to end.
+
+    Examples:
+        >>> pipeline = stages.Compose([stages.SampleClip(24), stages.AddAudio(), stages.Decode()])
+        >>> pipeline(dataset[0])["audio"].shape
+        torch.Size([1, 16000])
     """
 
     sample_rate: int | None = 16000
@@ -51,10 +63,15 @@ class AddAudio(_Sound):
 
 @dataclass(frozen=True)
 class AddAudioWindow(_Sound):
-    """Add `audio`: mono `seconds` around each clip's middle frame, as (clips, samples).
+    """Add a fixed length of mono sound around each clip's middle frame.
 
-    The window shifts to fit the track, and a shorter track loops. A video with no sound gets
-    zeros, and `has_audio` says so.
+    It comes before `Decode`, and adds `audio`, as (clips, samples), with `sample_rate` and
+    `has_audio`. The window shifts to fit the track, and a shorter track loops. A video with no
+    sound gets zeros, and its `has_audio` is false.
+
+    Args:
+        seconds: The length of the window.
+        sample_rate: The rate to resample to, in hertz.
     """
 
     seconds: float = 1.28

@@ -28,13 +28,25 @@ AFTER_SAMPLING = {
 class Stage:
     """A base for stages. It checks their place, names the sample in errors, and splits batches.
 
-    A subclass defines `apply`, and may have a `condition`, as a function may.
+    A subclass defines `apply`. Like a plain function, it may also have a `condition`, such as
+    "frames >= 2", by which a `Loader` leaves out the samples that it cannot use.
 
     Attributes:
-        phase: "lazy" must come before `Decode`, and "decoded" after it.
-        takes_batches: Whether `apply` takes a whole batch, where it would get each sample.
+        phase: A stage that is "lazy" must come before `Decode`, and one that is "decoded" after it.
+            The default, "any", may stand on either side.
+        takes_batches: Whether `apply` takes a whole batch. By default it gets each sample in turn.
         is_pure: Whether it is safe on several threads and keeps no tensor that it sees. A `Loader`
             can then decode straight into the batch.
+
+    Examples:
+        >>> class CountWords(stages.Stage):
+        ...     needs, adds = ["caption"], ["words"]
+        ...
+        ...     def apply(self, sample):
+        ...         sample["words"] = len(sample["caption"].split())
+        ...         return sample
+        >>> CountWords()({"caption": "A dog runs."})["words"]
+        3
     """
 
     phase: ClassVar[Literal["lazy", "decoded", "any"]] = "any"
@@ -42,16 +54,19 @@ class Stage:
     is_pure: ClassVar[bool] = False
 
     def apply(self, sample: Sample) -> Sample:
-        """Return the changed sample.
+        """Do the stage's work. To run a stage, call the stage itself, which checks its place.
 
         Args:
-            sample: A shallow copy, whose keys may be set.
+            sample: A shallow copy of the sample, whose keys may be set.
+
+        Returns:
+            The changed sample.
         """
         raise NotImplementedError
 
     @property
     def needs(self) -> Keys:
-        """The keys that it works on."""
+        """The keys that it works on. A `Loader` checks that they will be there, before it reads."""
         return ()
 
     @property

@@ -18,11 +18,26 @@ from wdsvid.stages.base import BuiltIn, Keys
 
 @dataclass(frozen=True)
 class PickCaption(BuiltIn):
-    """Draw the caption from a list in `meta`. A sample that has none to draw keeps its own.
+    """Draw the sample's `caption` from a list in its `meta`, before or after `Decode`.
+
+    - A single caption there, as text or in a list, is taken whatever the weights are.
+    - Empty captions are never drawn. If nothing can be drawn, the sample keeps its own caption.
+    - A sample whose `meta` lacks the name keeps its own caption too. There is one warning, in case
+      the name is misspelt.
+    - It is an error, which names the sample, if the items are not text, or if there are several but
+      not as many as the weights.
 
     Args:
-        name: The list's key in `meta`. It may be written as text, as in a CSV's cell.
-        weights: One for each place in the list. By default all captions are equally likely.
+        name: The list's key in `meta`. A list that was packed as the caption is kept under its
+            column's name, such as "caption" or "cap". The list may be text, as JSON or pandas
+            writes it into a CSV's cell.
+        weights: A number for each place in the list, so that [1, 3] takes the second caption three
+            times in four. By default all captions are equally likely.
+
+    Examples:
+        >>> sample = {"caption": "", "meta": {"captions": ["A dog.", "A brown dog runs."]}}
+        >>> stages.PickCaption(weights=[0, 1])(sample)["caption"]
+        'A brown dog runs.'
     """
 
     name: str = "captions"
@@ -84,7 +99,11 @@ def _checked(given: Any) -> tuple[float, ...]:
 
 @dataclass(frozen=True)
 class DropCaption(BuiltIn):
-    """Empty the caption with `probability`, as classifier-free guidance needs."""
+    """Sometimes empty the `caption`, as classifier-free guidance needs.
+
+    Args:
+        probability: The chance that a sample's caption is emptied, from 0 to 1.
+    """
 
     probability: float
 
@@ -103,7 +122,11 @@ class DropCaption(BuiltIn):
 
 @dataclass(frozen=True)
 class PrefixCaption(BuiltIn):
-    """Put `prefix` directly in front of the caption."""
+    """Put some text in front of the `caption`.
+
+    Args:
+        prefix: The text. No space is added after it.
+    """
 
     prefix: str
 

@@ -17,10 +17,21 @@ from wdsvid.stages.steering import steered
 class Compose(list[Transform]):
     """A list of stages that is itself a stage, as webdataset's `map` takes one.
 
-    It runs them as a `Loader` would, on a sample or a batch. If one returns None, so does it.
+    You can edit, slice and add to it as to any list, and put it inside another pipeline, where it
+    counts as its stages.
+
+    Called on a sample or a batch, it runs the stages as a `Loader` does. It draws only people and
+    clips that its later stages can work with, keeps a sample's seed through your own functions, and
+    reads loaded fields even if it has no `Decode`. If a function returns None, so does it.
 
     Args:
-        stages: Stages, functions or other `Compose`s.
+        stages: The stages, in order. Each is a stage, a function or another `Compose`.
+
+    Examples:
+        >>> pipeline = stages.Compose([stages.SampleClip(16), stages.Resize(224, 224)])
+        >>> pipeline.append(stages.Decode())
+        >>> pipeline(dataset[0])["video"].shape
+        torch.Size([16, 3, 224, 224])
     """
 
     __slots__ = ("_prepared",)

@@ -35,16 +35,59 @@ _OF_OBJECTS = ("keypoints", "object_ids", "categories", "visible", "annotated")
 class Decode(BuiltIn):
     """Read every field of the sample, in one pass over each stream, straight at output size.
 
+    Any other `Video` in the sample is decoded in the same pass, and `tracks`, `track` and `fields`
+    are dropped. The sample then always has `frame_indices`, the source's frame numbers as int64
+    (T), and unless `rgb` is off, `video`, as uint8 RGB (T, 3, H, W).
+
+    After `PickTrack` it also has these:
+
+    - `person_id` is the id of the chosen person.
+    - `boxes` is float32 (T, 4), as x1, y1, x2, y2, clipped to the picture. A box is all zero where
+      there is none in view.
+    - `masks` is uint8 (T, H, W), of 0 and 1. A mask is all zero where there is none.
+
+    After `PickObjects(N)` it has these:
+
+    - `boxes` and `masks` are (T, N, 4) and (T, N, H, W). The masks may overlap.
+    - `keypoints` is float32 (T, N, K, 3), as x, y and the score or visibility, which is 1 if none
+      was given. That is 0 for a point out of the picture, and a missing point is all zero. A mirror
+      swaps the track's `flip_pairs`. The key needs a part that has keypoints.
+    - `object_ids` is int64 (N). It is -1 for padding, whose marks are all zero.
+    - `categories` is a list of N names, with empty text for padding or where there is none.
+    - `visible` is bool (T, N). It says whether the object's mask shows in the output; without a
+      mask, its box; and else a keypoint. Later crops update it.
+    - `annotated` is bool (T). It says whether the frame is annotated for all the chosen objects.
+      Where it is not, an object with no mark may still be there.
+
+    `PickTrack` gives those further keys too, without the N, but only for videos whose tracks have a
+    category, keypoints or annotated frames. In a batch where some samples lack one of these keys,
+    it is a list with None for those.
+
     Args:
-        part: Whose boxes, masks and keypoints to add after `PickTrack`; by default its first part.
-        masks: False leaves them out.
-        rgb: False drops `video` without decoding it.
-        times: Add `times`, each frame's seconds from the sample's start.
-        transform: Add `transform`, each frame's matrix from source pixels to output pixels.
-        channels_last: Give pictures as (T, H, W, C).
-        threads: The decoder's; 0 leaves it to FFmpeg.
-        backend: "decord" reproduces old runs.
-        tone_map: False gives the coded values of HDR.
+        part: After `PickTrack`, the part whose boxes, masks and keypoints are given. By default it
+            is the first that `PickTrack` was given.
+        masks: False leaves the masks out, and does not read them. That saves their memory for
+            objects that have only boxes.
+        rgb: False drops `video` without decoding it, for flow, sound or fields alone.
+        times: Whether to add `times`, as float64 (T): each frame's seconds from the start of the
+            sample's whole video.
+        transform: Whether to add `transform`, as float32 (T, 3, 3): each frame's matrix from the
+            upright source's pixels to the output's. Positions count from the top left corner, so a
+            pixel's centre is at 0.5. `transform @ K` corrects a camera's intrinsics if they are for
+            the stored size, which packing with `short_side` changes.
+        channels_last: Whether to give pictures as (T, H, W, C).
+        threads: The number of the decoder's threads. 0 leaves it to FFmpeg.
+        backend: "pyav" is the usual decoder. "decord", from the `decord` extra, takes full-size
+            frames from decord, to reproduce old runs. It reads the whole video, does not tone-map,
+            and refuses mirrored videos and those whose frames it miscounts, such as spans.
+        tone_map: Whether HDR is tone-mapped to SDR. False gives the coded values, in 8 bits, which
+            look washed out.
+
+    Examples:
+        >>> pipeline = stages.Compose([stages.PickTrack(), stages.SampleClip(8), stages.Decode()])
+        >>> clip = pipeline(dataset[0])
+        >>> clip["video"].shape, clip["masks"].shape, clip["boxes"].shape
+        (torch.Size([8, 3, 216, 384]), torch.Size([8, 216, 384]), torch.Size([8, 4]))
     """
 
     _: KW_ONLY

@@ -26,11 +26,27 @@ _PADDING = -1
 
 @dataclass(frozen=True)
 class PickReferences(BuiltIn):
-    """Pick frames in which the person is detected with confidence, as `output`.
+    """Pick reference frames, in which the chosen person is detected with confidence.
 
-    `count` is a number, or the inclusive range to draw one from. The result is padded with -1 to
-    the largest count. The first pick is the control frame, unless `control_first` is off or the
-    picks come from `outside_clip`.
+    It comes between `PickTrack` and `Decode`, and after the sampling. A candidate is a frame of the
+    clip in which all the person's chosen parts are valid and the head or face has a box. A `Loader`
+    and the presets draw only clips that have one. Where frames are chosen by something other than
+    one `SampleClip` and hold no candidate, a `Loader` picks from outside them.
+
+    Each pick is drawn from the best tier of the candidates that are at least `min_distance` from
+    all earlier picks, or from any unused candidate if none is that far. The best tier is the frames
+    whose face and head confidences both exceed the first of 0.95, 0.94, ... 0.90 that admits any.
+
+    Args:
+        count: How many frames to pick: a number, or an inclusive range to draw it from.
+        min_distance: How many frames apart the picks should be.
+        outside_clip: Whether to pick from before or after the clip. When those frames run out, the
+            picks come from between its frames, and then from the clip itself. The control frame
+            then has no special place.
+        control_first: Whether the first pick is the head's control frame, even outside the clip, if
+            that has a box.
+        output: The key that gets the source's frame numbers, as int64, in the order in which they
+            were picked. It is padded with -1 to the largest count.
     """
 
     count: int | tuple[int, int] = (1, 5)
@@ -129,9 +145,25 @@ def reference_boxes(sample: Sample, frames: Indices) -> NDArray[np.float64]:
 
 @dataclass(frozen=True)
 class CropFaces(BuiltIn):
-    """Cut squares around the head in each reference frame, from the full-size source.
+    """Cut squares around the head in each reference frame.
 
-    `expanded` and `tight` name the two outputs; None leaves one out.
+    It comes between `PickReferences` and `Decode`. It uses the head's box, or else the face's. The
+    squares come from the full-size source, whatever is done to the clip, and are resized with
+    Lanczos. Each output is uint8 (references, 3, size, size), with zeros where the references are
+    padded.
+
+    Args:
+        size: The side of the squares, in pixels.
+        references: The key that holds the frame numbers, which is the `output` of `PickReferences`.
+        expanded: The key for squares that add a fifth of the tight side all round. None leaves them
+            out.
+        tight: The key for squares whose side is the box's longer one. None leaves them out.
+
+    Examples:
+        >>> person = [stages.PickTrack(), stages.SampleClip(16), stages.PickReferences((1, 3))]
+        >>> pipeline = stages.Compose([*person, stages.CropFaces(112), stages.Decode()])
+        >>> pipeline(dataset[0])["faces"].shape
+        torch.Size([3, 3, 112, 112])
     """
 
     size: int = 480

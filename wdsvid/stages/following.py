@@ -22,13 +22,27 @@ from wdsvid.stages.functional import warp
 class TrackCrop(BuiltIn):
     """Crop each frame so that the chosen person keeps their place and size, or is aligned.
 
+    It comes between `PickTrack` and `Decode`. Every field follows, what lies outside the picture is
+    padding, and `Decode(transform=True)` gives the way back to the source.
+
+    Frames with no box, or with fewer than two visible keypoints, are interpolated from the nearest
+    that have them, also beyond the clip. Before the first and after the last of those, the crop
+    stands still. A frame thus has the same crop in any clip, to within a pixel.
+
     Args:
-        size: Of the result: one side, or height and width.
-        part: The part to follow; by default the first that `PickTrack` was given.
-        margin: Room on each side of the box, as a share of its size. `align` does not use it.
-        smooth: How many of the source's frames, around each one, steady the crop. 1 is none.
-        align: For each keypoint its (x, y) in the result, from 0 to 1, or NaN to leave it out.
-            The crop then also turns, to bring the keypoints as near to those as it can.
+        size: The size of the result: one side, or height and width.
+        part: The part to follow. By default it is the first that `PickTrack` was given.
+        margin: The room on each side of the box, as a share of its size. `align` does not use it.
+        smooth: How many of the source's frames, around each one, steady the crop. 1 is none, and an
+            even number counts as the next. Steady motion is followed without lag.
+        align: For each of the part's keypoints, an (x, y) of the result from 0 to 1, or NaN to
+            leave it out. The crop then also turns, to bring the keypoints as near to those places
+            as it can without stretching.
+
+    Examples:
+        >>> face = [stages.PickTrack("face"), stages.SampleClip(16), stages.TrackCrop(96)]
+        >>> stages.Compose([*face, stages.Decode()])(dataset[0])["video"].shape
+        torch.Size([16, 3, 96, 96])
     """
 
     size: int | tuple[int, int]

@@ -1,6 +1,7 @@
 """Moving every field of a sample at once, before or after `Decode`.
 
-Each function returns a new sample. Positions count pixels from the picture's top left corner.
+These functions leave the sample that they are given as it is. Positions count pixels from the
+picture's top left corner.
 """
 
 from collections.abc import Callable
@@ -41,10 +42,19 @@ def _also_for_batches(
 
 
 def shape_of(sample: Sample) -> ClipShape:
-    """Return the `clips`, `frames`, `height`, `width` and `pixel_aspect` of the sample's video.
+    """Tell the shape of the sample's video, whether or not it is decoded.
 
     Args:
-        sample: A sample; or a batch, for its first.
+        sample: A sample, or a batch, of which the first sample is taken.
+
+    Returns:
+        A named tuple of `clips`, `frames`, `height`, `width` and `pixel_aspect`. `frames` counts
+        those of one clip, and `clips` is None if the sample is not divided into clips.
+
+    Examples:
+        >>> shape = stages.functional.shape_of(dataset[0])
+        >>> shape.clips, shape.frames, shape.height, shape.width
+        (None, 72, 216, 384)
     """
     sample = split(sample)[0] if is_batch(sample) else sample
     geometry, (*clips, frames) = geometry_of(sample), frames_in(sample)
@@ -56,10 +66,19 @@ def shape_of(sample: Sample) -> ClipShape:
 def select_frames(sample: Sample, positions: Selection) -> Sample:
     """Keep some frames, in any order and as often as wanted.
 
+    Sound that is decoded already cannot follow, unless it is in chunks.
+
     Args:
         sample: A sample or a batch.
         positions: A slice or a list of places in the clip, or in each of several. A list of such
             lists makes one clip of each, from all the sample's frames end to end.
+
+    Returns:
+        A new sample, in which every field has those frames.
+
+    Examples:
+        >>> stages.functional.select_frames(dataset[0], [5, 2, 2])["video"].frame_indices
+        array([5, 2, 2])
     """
     frames = frames_in(sample)
     if not isinstance(positions, slice) and (rows := _array(positions)).ndim == 2:
@@ -77,7 +96,11 @@ def crop(sample: Sample, box: ArrayLike) -> Sample:
 
     Args:
         sample: A sample or a batch.
-        box: x1, y1, x2, y2, which are rounded; or one such of the same size for each frame.
+        box: The corners x1, y1, x2, y2, which are rounded. There may also be one box for each
+            frame, all of the same size.
+
+    Returns:
+        A new sample, in which every field is cropped.
     """
     boxes = _for_frames(sample, "box", box, (4,))
     corners, sizes = np.rint(boxes[:, :2]), np.rint(boxes[:, 2:] - boxes[:, :2]).astype(int)
@@ -93,8 +116,11 @@ def resize(sample: Sample, height: int, width: int) -> Sample:
 
     Args:
         sample: A sample or a batch.
-        height: In pixels.
-        width: In pixels.
+        height: The height of the result, in pixels.
+        width: The width of the result, in pixels.
+
+    Returns:
+        A new sample, in which every field is resized.
     """
     height, width = _size(height, width)
     return moved(sample, lambda one: one.resized(width, height))
@@ -106,19 +132,32 @@ def flip(sample: Sample) -> Sample:
 
     Args:
         sample: A sample or a batch.
+
+    Returns:
+        A new sample, in which every field is mirrored.
     """
     return moved(sample, Geometry.flipped, is_relative=True)
 
 
 @_also_for_batches
 def warp(sample: Sample, matrices: ArrayLike, height: int, width: int) -> Sample:
-    """Apply any affine transform. What the picture does not cover is padding.
+    """Apply any affine transform, with antialiasing. What the picture does not cover is padding.
 
     Args:
         sample: A sample or a batch.
-        matrices: (3, 3) or (2, 3), from present positions to new ones; or one for each frame.
-        height: Of the result.
-        width: Of the result.
+        matrices: A matrix of (3, 3) or (2, 3) from present positions to new ones, or one for each
+            frame.
+        height: The height of the result, in pixels.
+        width: The width of the result, in pixels.
+
+    Returns:
+        A new sample, in which every field is warped. A box becomes the box around it, and flow
+        turns with the picture.
+
+    Examples:
+        >>> shear = [[1, 0.2, 0], [0, 1, 0]]
+        >>> stages.functional.warp(dataset[0], shear, 216, 428)["video"][0].shape
+        (216, 428, 3)
     """
     height, width = _size(height, width)
     rows = 2 if _array(matrices).shape[-2:] == (2, 3) else 3
@@ -141,9 +180,19 @@ def attach(sample: Sample, name: str, values: Any, like: str) -> Sample:
 
     Args:
         sample: A sample or a batch.
-        name: The new key.
-        values: The tensor.
-        like: The other's key, such as "video" for pictures or "frame_indices" for plain rows.
+        name: The key to add.
+        values: The tensor to put under that key.
+        like: The key of the other, which `Decode` gave: for instance "video" for pictures, or
+            "frame_indices" for plain rows.
+
+    Returns:
+        A new sample that has the key.
+
+    Examples:
+        >>> clip = stages.Compose([stages.SampleClip(4), stages.Decode()])(dataset[0])
+        >>> clip = stages.functional.attach(clip, "negative", 255 - clip["video"], like="video")
+        >>> stages.CenterCrop(64, 64)(clip)["negative"].shape
+        torch.Size([4, 3, 64, 64])
     """
     kinds = {one.path: one.kind for one in members_of(sample)}
     if is_lazy(sample) or (like,) not in kinds:

@@ -81,14 +81,39 @@ def _shown_size(sample: Sample) -> tuple[int, int]:
 
 @dataclass(frozen=True)
 class Resize(_GeometryStage):
-    """Scale to `height` by `width`, or so that the shorter side is `short_side`, or drawn from it.
+    """Scale the picture, and every field with it, before or after `Decode`.
 
-    "cover" fills the frame and cuts off the excess, where `crop` says: by default in the
-    centre, unless that would lose the chosen person. "letterbox" fits the picture inside the frame
-    and pads it with zeros. "stretch" changes its proportions.
+    Give the size in one of three ways: as `height` and `width`, as `short_side`, or as an area with
+    `max_pixels`, `min_pixels` and `multiple_of`. An area keeps the proportions as nearly as such
+    sides allow. Its sizes are those of qwen-vl-utils, except that the latter leaves non-square
+    pixels uncorrected.
 
-    Or keep the proportions as nearly as sides that are a `multiple_of` allow, with between
-    `min_pixels` and `max_pixels` in a frame, as Qwen-VL does.
+    Resizing is bilinear with antialiasing, and corrects non-square pixels. Masks are scaled in the
+    same way and then rounded.
+
+    Args:
+        height: The height of the result, in pixels.
+        width: The width of the result, in pixels.
+        fit: "cover" fills the frame and cuts off the excess. "letterbox" fits the picture inside
+            the frame and pads it with zeros. "stretch" changes its proportions, and a side that is
+            left out then stays as it is.
+        crop: What "cover" keeps: the "center", a "random" place, or the chosen "subject", as
+            `SubjectCrop` does. By default it is the centre, unless that cuts away over half of the
+            chosen person in some frame.
+        short_side: The length of the shorter side, with the proportions kept. A pair, such as
+            (256, 320), is an inclusive range to draw it from.
+        max_pixels: The most pixels that a frame may have.
+        min_pixels: The fewest pixels that a frame may have.
+        multiple_of: A number that divides both sides.
+
+    Examples:
+        >>> def size(stage):
+        ...     video = stage(dataset[0])["video"]
+        ...     return video.height, video.width
+        >>> size(stages.Resize(160, 240)), size(stages.Resize(short_side=108))
+        ((160, 240), (108, 192))
+        >>> size(stages.Resize(max_pixels=50_000, multiple_of=28))
+        (140, 280)
     """
 
     height: int | None = None
@@ -190,19 +215,43 @@ class _Crop(_GeometryStage):
 
 
 class CenterCrop(_Crop):
-    """Cut `height` by `width` from the middle."""
+    """Cut a window from the middle of the picture, before or after `Decode`.
+
+    It warns, naming the sample, if it cuts the chosen person out of most frames. A picture that is
+    smaller than the window is an error.
+
+    Args:
+        height: The height of the window, in pixels.
+        width: The width of the window, in pixels.
+    """
 
     _crop = "center"
 
 
 class RandomCrop(_Crop):
-    """Cut `height` by `width` at one random place, the same in every frame."""
+    """Cut a window at one random place for the whole clip, before or after `Decode`.
+
+    A picture that is smaller than the window is an error.
+
+    Args:
+        height: The height of the window, in pixels.
+        width: The width of the window, in pixels.
+    """
 
     _crop = "random"
 
 
 class SubjectCrop(_Crop):
-    """Cut `height` by `width` around the chosen person. The window pans only if it has to."""
+    """Cut a window that keeps the chosen person's head in view, before or after `Decode`.
+
+    It follows `PickTrack`, or `PickObjects`, where the box around all the chosen objects stands for
+    the person. Within each clip the window pans smoothly, if a still one cannot hold them. A
+    picture that is smaller than the window is an error.
+
+    Args:
+        height: The height of the window, in pixels.
+        width: The width of the window, in pixels.
+    """
 
     _crop = "subject"
 
@@ -212,7 +261,13 @@ class SubjectCrop(_Crop):
 
 @dataclass(frozen=True)
 class MultiScaleCrop(_GeometryStage):
-    """Cut one of a few sizes, at one of 13 places, and resize it to `size` square, as TSN does."""
+    """Cut one of ten shapes at one of 13 places, and resize it to a square, as TSN does.
+
+    It draws once for the clip, and works before or after `Decode`.
+
+    Args:
+        size: The side of the result, in pixels.
+    """
 
     size: int = 224
 
@@ -236,12 +291,14 @@ class MultiScaleCrop(_GeometryStage):
 
 @dataclass(frozen=True)
 class RandomResizedCrop(_GeometryStage):
-    """Cut a random box, drawn as torchvision draws it and once for the clip, and resize it.
+    """Cut a random box, drawn as torchvision draws it, and resize it.
+
+    It draws once for the clip, and works before or after `Decode`.
 
     Args:
-        size: Of the result: one side, or height and width.
-        scale: The range of the box's share of the area.
-        ratio: The range of its width over its height.
+        size: The size of the result: one side, or height and width.
+        scale: The least and the greatest share of the picture's area that the box may have.
+        ratio: The least and the greatest ratio of the box's width to its height.
     """
 
     size: int | tuple[int, int]
@@ -286,7 +343,13 @@ class RandomResizedCrop(_GeometryStage):
 
 @dataclass(frozen=True)
 class RandomFlip(_GeometryStage):
-    """Mirror the whole clip left to right, with `probability`."""
+    """Sometimes mirror the whole clip left to right, before or after `Decode`.
+
+    Every field is mirrored with it, and a track's left and right keypoints change places.
+
+    Args:
+        probability: The chance that a clip is mirrored, from 0 to 1.
+    """
 
     probability: float = 0.5
 

@@ -21,10 +21,39 @@ Indices = NDArray[np.int64]
 
 @dataclass(frozen=True)
 class SampleGroups(BuiltIn):
-    """Narrow `video` to `clips` clips of `num_groups` groups, as TSN and its successors do.
+    """Narrow `video` to clips of frames from groups, as TSN and its successors do for recognition.
 
-    Each index leaves room for `consecutive` frames. The length of the first of `modalities`
-    counts: flow has its own, and rgbdiff has one frame fewer than the video.
+    It comes before `Decode`, and the result has a first dimension of clips. Below, G is
+    `num_groups`, f is `frames_per_group`, K is `clips`, M is the number of frames less
+    (`consecutive` - 1), and D is max(0, M - Gf).
+
+    | `method`  | `offsets`              | Clip k                                                |
+    |-----------|------------------------|-------------------------------------------------------|
+    | "uniform" | "stratified", "random" | The same f random offsets in each of G equal groups   |
+    | "uniform" | "fixed"                | The middle of each group, moved by k - (K - 1) // 2   |
+    | "dense"   | "stratified"           | A run from a start in the k-th of K shares of D       |
+    | "dense"   | "random"               | A run from any start below D                          |
+    | "dense"   | "fixed"                | A run from kD // (K - 1)                              |
+    | "whole"   | Any                    | Every f-th frame, cut into as many clips of G as fit  |
+
+    Args:
+        num_groups: The number of groups in a clip.
+        frames_per_group: The frames that are drawn from each group, or the step between frames, as
+            the table says.
+        clips: The number of clips. The method "whole" does not use it.
+        method: "uniform" spreads a clip over the video. "dense" takes a run of G frames, f apart
+            and modulo M. "whole" covers the video with clips.
+        offsets: How the places are chosen: "stratified" or "random" for training, and "fixed" for
+            evaluation.
+        consecutive: How many frames must fit from each index on, for `AddFlow` or `AddRgbDiff`.
+        modalities: Any of "rgb", "rgbdiff", "flow" and "sound". The frames of the first one count:
+            flow has its own length, and rgbdiff has one frame fewer than the video.
+        min_frames: A `Loader` leaves out videos with fewer frames than this.
+
+    Examples:
+        >>> pipeline = stages.Compose([stages.SampleGroups(4, offsets="fixed"), stages.Decode()])
+        >>> pipeline(dataset[0])["frame_indices"]
+        tensor([[ 9, 27, 45, 63]])
     """
 
     num_groups: int
@@ -126,10 +155,15 @@ class SampleGroups(BuiltIn):
 
 @dataclass(frozen=True)
 class SampleWindow(BuiltIn):
-    """Narrow `video` to at most `num_frames` consecutive frames, or to a `pair` of those.
+    """Narrow `video` to consecutive frames from a random start, or to a pair of those.
 
-    It adds `anchor_indices`, the window's first frame or the pair's two. A pair, drawn from
-    Beta(2, 1) and Beta(1, 2), also gets `pair_times`: its places in the window, from 0 to 1.
+    It comes before `Decode`, and adds `anchor_indices`, which holds the source's number of the
+    window's first frame, or of both frames of a pair.
+
+    Args:
+        num_frames: The longest window. A shorter video is taken whole, and so is any with None.
+        pair: Whether to keep only two frames of the window, drawn from Beta(2, 1) and Beta(1, 2)
+            and sorted. This also adds `pair_times`, their places in the window from 0 to 1.
     """
 
     num_frames: int | None = None
@@ -174,14 +208,24 @@ class SampleWindow(BuiltIn):
 
 @dataclass(frozen=True)
 class SampleFrames(BuiltIn):
-    """Narrow `video` to frames spread evenly from its first to its last, as Qwen-VL does.
+    """Narrow `video` to frames that are spread evenly from its first to its last.
+
+    This is how video-language models take them. It comes before `Decode`. Give either `num_frames`
+    or `fps`.
 
     Args:
-        num_frames: How many. A video with fewer repeats some.
-        fps: Instead, this many for each second, but no more than the video has.
-        min_frames: With `fps`, at least this many, if the video has them.
-        max_frames: With `fps`, at most this many.
+        num_frames: How many frames to take. A video with fewer repeats some.
+        fps: How many frames to take for each second, but no more than the video has.
+        min_frames: With `fps`, the fewest frames to take, if the video has them.
+        max_frames: With `fps`, the most frames to take.
         multiple_of: With `fps`, the count is rounded down to a multiple of this, though not to 0.
+
+    Examples:
+        These settings choose the frames that qwen-vl-utils does.
+
+        >>> stage = stages.SampleFrames(fps=2, min_frames=4, max_frames=768, multiple_of=2)
+        >>> stage(dataset[0])["video"].frame_indices.tolist()
+        [0, 14, 28, 43, 57, 71]
     """
 
     num_frames: int | None = None

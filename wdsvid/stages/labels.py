@@ -12,9 +12,19 @@ from wdsvid.stages.base import BuiltIn, Keys
 
 @dataclass(frozen=True)
 class EncodeLabel(BuiltIn):
-    """Turn a list of labels into a multi-hot of `num_classes`, and check a single one.
+    """Turn a `label` that is a list into a float32 multi-hot, and check a single one.
 
-    With `from_name`, the label is instead the last part of the sample's source path.
+    A single number or a text stays as it is. A sample with no label is an error.
+
+    Args:
+        num_classes: The number of classes, which numbered labels must be below. A list of labels
+            needs it.
+        from_name: Whether to make the file's name the label instead, as for a test set. That is the
+            last part of the sample's `source`.
+
+    Examples:
+        >>> stages.EncodeLabel(4)({"label": [0, 2]})["label"]
+        tensor([1., 0., 1., 0.])
     """
 
     num_classes: int | None = None

@@ -14,13 +14,40 @@ from wdsvid.view.video import Video
 
 
 class Load(BuiltIn):
-    """Add fields under their names. `Decode` reads them for the final frames and geometry.
+    """Add fields that were packed beside the video, or that a layer holds, under their names.
+
+    It can stand anywhere before `Decode`. A field is read only if it is loaded, and then only the
+    packets or rows that the final clip needs. After `Decode` the fields have these forms:
+
+    - A video is (T, C, H, W) in its own channels, as uint8 or uint16, with the frames, size and
+      geometry of `video`.
+    - An image is (C, H, W) at its own size. If it is `aligned`, it has the geometry of the clip's
+      first frame.
+    - An array with a row for each frame is (T, ...).
+    - An array with a `rate` is (T, ...), with the row that is current when each frame appears.
+    - Any other array is as it was packed.
+
+    Arrays keep their dtype. A field that was packed with `interpolation="nearest"` holds only
+    values of its source, and zeros where the picture is padded.
+
+    A `Loader` or a `Compose` that loads fields and has no `Decode` reads them without decoding
+    `video`, as if `Decode(rgb=False)` followed its last stage for sampling, geometry or loading.
 
     Args:
-        names: The fields.
-        optional: Give None for a sample that lacks one, where a `Loader` would leave it out.
-        window: For arrays with a time axis, (a, b) gives each frame the a rows before its own and
-            b from its own on. At the array's ends, rows repeat.
+        *names: The names of the fields.
+        optional: Whether a sample that lacks a field gets None, so that a batch with one holds a
+            list. By default a `Loader` leaves such samples out.
+        window: Several rows for each frame, from arrays with a time axis. (4, 6) gives ten, as
+            (T, 10, ...): the four before the frame's own, and six from its own on. At the array's
+            ends, rows repeat.
+
+    Examples:
+        >>> camera = {"array": torch.zeros(72, 4, 4), "per": "frame"}
+        >>> record = {"video": "videos/walk_0.mp4", "fields": {"camera": camera}}
+        >>> summary = wdsvid.pack([record], "posed", quiet=True)
+        >>> pipeline = stages.Compose([stages.Load("camera"), stages.SampleClip(8)])
+        >>> pipeline(wdsvid.Dataset("posed")[0])["camera"].shape
+        torch.Size([8, 4, 4])
     """
 
     phase = "lazy"

@@ -21,9 +21,15 @@ class _Motion(BuiltIn):
 
 @dataclass(frozen=True)
 class AddFlow(_Motion):
-    """Add `flow`: x and y of `consecutive` frames from each one, as (T, consecutive, 2, H, W).
+    """Add the optical flow that was packed, as `flow`: uint8 (T, consecutive, 2, H, W).
 
-    With `throughout`, a `Loader` leaves out videos whose flow ends early.
+    It comes before `Decode`, which reads it for the final frames and geometry of `video`. The two
+    channels are x and y, and flipping turns x into 255 - x. A `Loader` leaves out videos that have
+    no flow.
+
+    Args:
+        consecutive: How many frames of flow to give, from each of the clip's frames on.
+        throughout: Whether a `Loader` also leaves out videos whose flow ends early.
     """
 
     _: KW_ONLY
@@ -40,7 +46,15 @@ class AddFlow(_Motion):
 
 
 class AddRgbDiff(_Motion):
-    """Add `rgbdiff`: (next - current + 255) // 2, as (T, consecutive, 3, H, W)."""
+    """Add the differences of neighbouring frames, as `rgbdiff`: uint8 (T, consecutive, 3, H, W).
+
+    It comes before `Decode`, which works it out for the final frames and geometry of `video`. Each
+    difference is (next - current + 255) // 2. It is taken after resizing, which differs from taking
+    it before only by rounding.
+
+    Args:
+        consecutive: How many differences to give, from each of the clip's frames on.
+    """
 
     adds = ("rgbdiff",)
     condition = "has_rgb"

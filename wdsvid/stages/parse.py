@@ -25,13 +25,25 @@ _IS_ONE_ROW = "__is_one_row__"
 class Parse(BuiltIn):
     """Turn the members that `webdataset.WebDataset` yields into a sample.
 
-    The sample's seed is another each time, and follows torch's. Or it is derived from `seed`, the
-    key and the epoch. A `Loader` and a stream parse and seed samples themselves, so there this
-    stage only applies `seed`.
+    The sample has the keys of a `Dataset`'s, and a `__seed__` for the stages' draws. A `Loader` and
+    a stream parse and seed samples themselves, so there this stage only applies `seed`.
 
-    In tars that wdsvid did not write, each video is decoded once to learn its frames. A sample
-    with no video is logged and becomes None, which webdataset drops. Shards with rows need
-    `Parse.rows` first.
+    In tars that wdsvid did not write, each video is decoded once to learn its frames. A sample with
+    no video is logged and becomes None, which webdataset drops. Shards with rows need `Parse.rows`
+    first.
+
+    Args:
+        seed: With a number, a sample's seed follows from it, the key and the epoch, in any order
+            and any worker. On a stream's samples, the stream's epoch counts. With None, the seed is
+            another each time: it follows `torch.manual_seed`, but takes nothing from torch's
+            stream.
+
+    Examples:
+        >>> import webdataset
+        >>> members = webdataset.WebDataset("shards/shard-000000.tar", shardshuffle=False)
+        >>> samples = members.compose(stages.Parse.rows).map(stages.Parse(seed=0))
+        >>> [len(sample["video"]) for sample in samples]
+        [72, 72, 72, 72]
     """
 
     seed: int | None = None
@@ -47,7 +59,8 @@ class Parse(BuiltIn):
         """Make `seed` give other draws, also in workers that are running.
 
         Args:
-            epoch: Until this is called, it is 0.
+            epoch: The number of the next pass. Until this is called it is 0, so that every pass has
+                the same clips.
         """
         check_integer("epoch", epoch, 0)
         if self._epoch:
@@ -57,8 +70,13 @@ class Parse(BuiltIn):
     def rows(samples: Iterable[Sample]) -> Iterator[Sample]:
         """Yield a video's members once for each of its rows. Give this to webdataset's `compose`.
 
+        A video's rows come one after another, so shuffle after this step.
+
         Args:
             samples: Undecoded members, as `webdataset.WebDataset` yields them.
+
+        Yields:
+            The members, under the key of each row. Samples without rows pass through.
         """
         for sample in samples:
             keys = []

@@ -12,7 +12,15 @@ from wdsvid.stages.base import BuiltIn
 
 @dataclass(frozen=True)
 class MarkPatched(BuiltIn):
-    """Add `patched`, a flag for each frame, and accept only videos within `fault_tol`."""
+    """Add `patched`, which is true for each frame that packing found damaged and replaced.
+
+    It comes before `Decode`. A `Loader` leaves out videos with more patched frames than the
+    tolerance.
+
+    Args:
+        fault_tol: How many patched frames a video may have: a count, a fraction below 1, or -1 for
+            any number.
+    """
 
     fault_tol: float = -1
 

@@ -29,10 +29,20 @@ class _Picking(BuiltIn):
 
 @dataclass(frozen=True)
 class PickTrack(_Picking):
-    """Draw a person who has all of `parts`, and add them as `track`.
+    """Draw a person for the later stages to follow, and add them as `track`.
 
-    With no `parts`, any person will do. `single` accepts only videos of exactly one person, and
-    `masks` only people whose parts have masks.
+    It comes before `Decode`, which then gives their boxes and masks. If it follows `SampleClip`, it
+    prefers people who are valid in the clip. A `Loader` leaves out videos with no suitable person.
+
+    Args:
+        parts: The name of a part, or several. The person must have valid frames for all of them,
+            and boxes for at least one. With none, anyone who has a valid frame will do.
+        single: Whether to accept only videos of exactly one person.
+        masks: Whether to accept only people whose parts all have masks.
+
+    Examples:
+        >>> stages.PickTrack("face")(dataset[0])["track"].id in (1, 2)
+        True
     """
 
     parts: Sequence[str] = ("face", "head")
@@ -97,15 +107,26 @@ class PickTrack(_Picking):
 
 @dataclass(frozen=True)
 class PickObjects(_Picking):
-    """Draw objects for `Decode` to give: those in the clip's first frame, then others in the clip.
+    """Draw several objects, in place of `PickTrack`'s one, for `Decode` to give their marks.
+
+    Objects in the clip's first frame come first, and then others in the clip. If the clip shows
+    none, any will do. So put it after `SampleClip`, and before `Decode`, whose help lists the keys.
+    In later geometry, the box around all the chosen objects stands for the person.
 
     Args:
-        count: The most to draw. The outputs are padded to it.
-        category: Draw only objects of this category, or of one of several.
-        part: Draw only objects that have this part, and give that. By default it is each one's
-            largest: the whole object or person, else the head, else the face.
-        masks: Draw only objects that have masks.
-        in_first_frame: Draw only objects that are in the clip's first frame.
+        count: The most objects to draw. The outputs are padded to this number.
+        category: Draw only objects of this category, or of one in a list.
+        part: Draw only objects that have this part, and give its marks. By default they are those
+            of the whole object or person, else of the head, else of the face.
+        masks: Whether to draw only objects that have masks.
+        in_first_frame: Whether to draw only objects that are in the clip's first frame. The stage
+            must then follow the sampling, and a `Loader` draws only clips that begin with one.
+
+    Examples:
+        >>> objects = [stages.SampleClip(8), stages.PickObjects(3), stages.Decode()]
+        >>> clip = stages.Compose(objects)(dataset[0])
+        >>> clip["masks"].shape, sorted(clip["object_ids"].tolist())
+        (torch.Size([8, 3, 216, 384]), [-1, 1, 2])
     """
 
     count: int

@@ -27,13 +27,51 @@ _STARTS_AT_ONCE = 4096
 
 @dataclass(frozen=True)
 class SampleClip(BuiltIn):
-    """Narrow `video` to `num_frames` frames, `stride` apart or at `fps` frames a second.
+    """Narrow `video` to a clip of frames at a stride or at a frame rate.
 
-    After `PickTrack` the clip lies in the person's longest valid segment, unless `within` is
-    "anywhere". With "annotated" it has only annotated frames, and `stride` counts those.
-    `short` says what happens when there is no room for the whole clip. With `clips`,
-    that many are drawn, decoded in one pass and stacked; without `overlap`, they share no stretch
-    of time.
+    It comes before `Decode`. After `PickTrack`, the clip comes from the person's segment with the
+    most valid frames, the earliest on a tie, and runs through that segment's gaps. Skipping then
+    counts the segment's valid frames. A `Loader` draws only people whose segment has room.
+
+    This is what each policy of `short` gives for five frames at stride 2:
+
+    | `short`  | From 7 frames         | From 3 frames                                |
+    |----------|-----------------------|----------------------------------------------|
+    | "drop"   | The video is left out | The video is left out                        |
+    | "narrow" | 0 1 3 4 6             | The video is left out; a segment is repeated |
+    | "repeat" | 0 1 3 4 6             | 0 0 1 1 2                                    |
+    | "loop"   | 0 2 4 6 1             | 0 2 1 0 2                                    |
+    | "hold"   | 0 2 4 6 6             | 0 2 2 2 2                                    |
+
+    Args:
+        num_frames: The number of frames in a clip.
+        stride: The step from one frame to the next. Without it or `fps`, it is 1.
+        fps: In place of a stride, take the frames that are nearest to this rate, by their real
+            times.
+        start: Where the clip begins: at a "random" place, at the "first" frame, or so that it lies
+            in the "center". "spread" spaces several clips evenly.
+        clips: Draw this many clips, which are decoded in one pass. Whatever has a row for each
+            frame gains a first dimension, and all clips share one geometry. Several need a `start`
+            of "random" or "spread".
+        overlap: With False, the clips share no stretch of time, and videos with no room for all of
+            them are left out. That needs `short="drop"`.
+        short: What to do when the clip does not fit: "drop" the video, "narrow" the stride, narrow
+            it and then "repeat" frames, "loop" to the beginning, or "hold" the last frame.
+        within: Where the clip may lie: in the person's "valid" frames, which is the default after
+            `PickTrack`; "anywhere"; or on "annotated" frames alone, which `stride`, `short` and
+            skipping then count. After `PickTrack` those are the person's. Otherwise they are the
+            frames that are annotated for every object or, if there are none, for any.
+        max_gap: Valid frames that are further apart than this lie in different segments.
+        skip_frames: How many frames to leave unused at the start and at the end.
+        keep_fraction: In place of `skip_frames`, the start and the end of the part to use, as
+            fractions from 0 to 1.
+        min_frames: A `Loader` leaves out videos with fewer frames than this.
+
+    Examples:
+        >>> stages.SampleClip(4, stride=3, start="first")(dataset[0])["video"].frame_indices
+        array([0, 3, 6, 9])
+        >>> stages.SampleClip(4, fps=12, start="first")(dataset[0])["video"].frame_indices
+        array([0, 2, 4, 6])
     """
 
     num_frames: int

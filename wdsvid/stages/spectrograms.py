@@ -54,7 +54,17 @@ def _magnitudes(
 
 @dataclass(frozen=True, kw_only=True)
 class LogSpectrogram(_Spectrogram):
-    """Add `spectrogram`: ln(power + 1e-6) of each row of `audio`, lowest frequency first."""
+    """Add `spectrogram`, which is ln(power + 1e-6) of each row of `audio`.
+
+    It comes after `Decode`, and needs `AddAudio` or `AddAudioWindow`, and the `audio` extra. Each
+    row becomes (fft_size // 2 + 1, columns), with the lowest frequency first. It is all zeros if
+    the sample's `has_audio` is false.
+
+    Args:
+        fft_size: The length of the Fourier transform, in samples.
+        window_seconds: The length of the window, which must fit in `fft_size` samples.
+        hop_seconds: The time from one column to the next.
+    """
 
     fft_size: int = 511
     window_seconds: float = 0.010
@@ -76,11 +86,22 @@ class LogSpectrogram(_Spectrogram):
 
 @dataclass(frozen=True, kw_only=True)
 class MelSpectrogram(_Spectrogram):
-    """Add `mel`, as (channels, mels, columns). The defaults are Wav2Lip's, for sound at 16 kHz.
+    """Add `mel`, the mel spectrogram of `audio`, as (channels, mels, columns).
 
-    With `normalize`, levels from -80 to 20 dB become -4 to 4; otherwise they are decibels. There
-    is a column for each `hop` samples, and those at the ends hear the real sound around the clip.
-    Without `context` they hear silence, and one more column is centred on the clip's very end.
+    It comes after `Decode`, and needs `AddAudio` or `AddAudioWindow`, and the `audio` extra. For
+    sound at 16 kHz, the defaults are Wav2Lip's settings.
+
+    Args:
+        mels: The number of mel bands.
+        fft_size: The length of the Fourier transform and of its window, in samples.
+        hop: There is a column for every so many samples, rounded up.
+        lowest_hz: The lower edge of the lowest band.
+        highest_hz: The upper edge of the highest band. It may be at most half the sample rate.
+        preemphasis: The share of the previous sample that is first subtracted from each.
+        normalize: Whether levels from -80 to 20 dB become -4 to 4. Otherwise they are decibels.
+        context: Whether the columns at the ends hear the real sound around the clip, unless a stage
+            has changed the clip's. With False they hear silence, and one column is also centred on
+            the very end.
     """
 
     mels: int = 80

@@ -13,11 +13,20 @@ from wdsvid.view.video import Video, each_clip
 
 @dataclass(frozen=True)
 class SplitClips(BuiltIn):
-    """Keep the first of two clips as `video`, with all its fields, and the second as pixels alone.
+    """Keep the first of two clips as `video`, and give the second a key of its own.
+
+    It comes between a `SampleClip` with `clips=2` and `Decode`. The first clip keeps all its fields
+    and sound, and the second is pixels alone. Later geometry does not move the second, so put that
+    first.
 
     Args:
-        name: The second clip's key. Its frame numbers are `NAME_frame_indices`. It keeps the
-            geometry that it has here.
+        name: The second clip's key. Its frame numbers are added as `NAME_frame_indices`.
+
+    Examples:
+        >>> two = stages.SampleClip(8, clips=2, overlap=False)
+        >>> clip = stages.Compose([two, stages.SplitClips(), stages.Decode()])(dataset[0])
+        >>> clip["reference"].shape, clip["reference_frame_indices"].shape
+        (torch.Size([8, 3, 216, 384]), torch.Size([8]))
     """
 
     name: str = "reference"

@@ -24,7 +24,15 @@ _PIECE = 1 << 18
 
 @dataclass(frozen=True)
 class ToDevice(BuiltIn):
-    """Move every tensor to `device`. In a `Loader`, the stages after it run there, per batch."""
+    """Move every tensor to a device, after `Decode`.
+
+    In a `Loader`, the stages after it run there, on whole batches, in the training process.
+    Geometry with boxes, and spectrograms, make the host wait for the device, so put those before
+    it. It cannot run in a `DataLoader`'s worker.
+
+    Args:
+        device: Anything that `torch.device` takes, such as "cuda" or "cpu".
+    """
 
     device: str | int | torch.device
 
@@ -60,9 +68,20 @@ def is_cuda(stage: ToDevice | None) -> bool:
 
 @dataclass(frozen=True)
 class Normalize(BuiltIn):
-    """Turn uint8 pixels into ``(x / 255 - mean) / std``. Each is one value or three.
+    """Turn uint8 pixels into floats, as `(x / 255 - mean) / std`, after `Decode`.
 
-    A field of more bits is divided by the highest value that they hold.
+    A field of more bits is divided by the highest value that those bits hold.
+
+    Args:
+        mean: One number, or one for each of three channels. A mean above 1 is refused.
+        std: One number, or one for each of three channels, above 0.
+        dtype: The floating-point type of the result.
+        keys: The key to normalise, or several.
+
+    Examples:
+        >>> pixels = torch.tensor([0, 255], dtype=torch.uint8).expand(1, 3, 1, 2)
+        >>> stages.Normalize(mean=0.5, std=0.5)({"video": pixels})["video"][0, 0]
+        tensor([[-1.,  1.]])
     """
 
     mean: float | Sequence[float] = 0.0
@@ -165,9 +184,13 @@ def each_tensor(change: Callable[[torch.Tensor], Any], value: Any) -> Any:
 
 @dataclass(frozen=True)
 class StackFrames(BuiltIn):
-    """Join all clips and frames of `keys` along the channels, as (images * C, H, W).
+    """Join all clips and frames along the channels, as (images * C, H, W), after `Decode`.
 
-    `channels_first` gives (C, images, H, W) instead. `frame_indices` becomes one row.
+    `frame_indices` becomes one row. It cannot go with `Decode(channels_last=True)`.
+
+    Args:
+        keys: The key whose pictures are joined, or several.
+        channels_first: Whether to give (C, images, H, W) instead, as 3D convolutions take it.
     """
 
     keys: Sequence[str] = ("video",)
@@ -213,9 +236,21 @@ class StackFrames(BuiltIn):
 
 
 class Select(BuiltIn):
-    """Keep only the named keys: ``Select("caption", pixels="video")`` renames `video` too.
+    """Keep only some keys, and rename them, after `Decode`.
 
-    A dict of names, as in ``Select(inputs={"rgb": "video"})``, gives a dict of those values.
+    Keys that begin with two underscores, such as `__key__`, always stay. Later geometry still moves
+    a key that was renamed.
+
+    Args:
+        *keys: The keys to keep under their own names.
+        **renamed: Each new name with the key that it takes, as in `pixels="video"`. A dict of
+            names, as in `inputs={"rgb": "video"}`, gives a dict of those values.
+
+    Examples:
+        >>> select = stages.Select("caption", pixels="video")
+        >>> clip = stages.Compose([stages.SampleClip(2), stages.Decode(), select])(dataset[0])
+        >>> [key for key in clip if not key.startswith("__")]
+        ['caption', 'pixels']
     """
 
     phase = "decoded"

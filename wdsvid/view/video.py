@@ -34,10 +34,26 @@ Selection = slice | Sequence[int] | NDArray[Any]
 class Video(Displayable):
     """A video's displayed frames, numbered as a start-to-end decode shows them.
 
-    Opening a file decodes it once, to learn its frames. Videos from a `Dataset` open at once.
-    `audio` is a file whose sound replaces the video's own. `fault_tol` is how many damaged frames
-    may be patched: a count, a fraction below 1, or any number if negative. HDR is tone-mapped to
-    SDR; `tone_map=False` gives the coded values.
+    `video[i]` decodes one frame, as upright uint8 RGB of (H, W, 3), from the keyframe before it. To
+    read many frames, use `frames` or iterate over the video, which decodes each once. A slice or a
+    list of numbers gives a lazy view, which is itself a `Video`.
+
+    Opening a file decodes it once, to learn its frames, and rewrites it to a temporary MP4 if
+    packing would. Videos from a `Dataset` carry that knowledge with them, and open at once.
+
+    Args:
+        source: The video, as a path, a URL, bytes or a binary file.
+        audio: A file, in any of those forms, whose sound replaces the video's own.
+        fault_tol: How many damaged frames may be patched with a neighbour: a count, a fraction
+            below 1, or -1 for any number. More are an error.
+        tone_map: Whether HDR is tone-mapped to SDR. False gives the coded values, in 8 bits.
+
+    Examples:
+        >>> video = wdsvid.Video("videos/walk_0.mp4")
+        >>> len(video), video.fps, video[5].shape
+        (72, 24.0, (216, 384, 3))
+        >>> video[10:20:3].frame_indices
+        array([10, 13, 16, 19])
     """
 
     __slots__ = ("media", "view")
@@ -68,15 +84,17 @@ class Video(Displayable):
 
     @property
     def width(self) -> int:
+        """The width of the frames that this view gives, in pixels."""
         return self.view.geometry.width
 
     @property
     def height(self) -> int:
+        """The height of the frames that this view gives, in pixels."""
         return self.view.geometry.height
 
     @property
     def pixel_aspect(self) -> Fraction:
-        """Width over height of one pixel. Resizing makes it 1."""
+        """The width of one pixel over its height. `Resize` makes it 1."""
         return self.view.geometry.pixel_aspect
 
     @property
@@ -87,6 +105,7 @@ class Video(Displayable):
 
     @property
     def has_audio(self) -> bool:
+        """Whether the video has sound."""
         return self.media.audio is not None
 
     @property
@@ -132,7 +151,19 @@ class Video(Displayable):
                     yield _warped(frame[None], geometry)[0]
 
     def frames(self, indices: Selection | None = None) -> NDArray[np.uint8]:
-        """Decode the given frames, or all, as upright RGB of shape (T, H, W, 3)."""
+        """Decode several frames in one pass.
+
+        Args:
+            indices: A slice, or a list of positions in this view, in any order and with any
+                repeats. By default it is all of them.
+
+        Returns:
+            The frames, as upright uint8 RGB of (T, H, W, 3).
+
+        Examples:
+            >>> dataset[0]["video"].frames([5, 2, 2]).shape
+            (3, 216, 384, 3)
+        """
         view = self if indices is None else self._select(indices)
         if not len(view):
             return np.zeros((0, self.height, self.width, 3), np.uint8)
@@ -144,14 +175,30 @@ class Video(Displayable):
         return _warped(out, view.view.geometry)
 
     def detached(self) -> "Video":
-        """The same frames, as a view that stages leave alone when it stands beside `video`."""
+        """Make a view that stages leave alone when it stands in a sample beside `video`.
+
+        Returns:
+            A `Video` of the same frames, which later sampling and geometry do not move.
+        """
         return Video.of(self.media, replace(self.view, is_detached=True))
 
     def audio(self, sample_rate: int | None = 16000, mono: bool = True) -> NDArray[np.float32]:
-        """Decode the sound from this view's earliest frame to the end of its latest.
+        """Decode the sound, unbroken from this view's earliest frame to the end of its latest.
 
-        The shape is (channels, samples). Where the file has no sound, there is silence.
-        A `sample_rate` of None keeps the file's own.
+        Args:
+            sample_rate: The rate to resample to, in hertz. None keeps the file's own.
+            mono: Whether to mix the channels down to one. That is FFmpeg's downmix, or the average
+                of more than 8 channels.
+
+        Returns:
+            The sound, as float32 (channels, samples), with silence where the track has none.
+
+        Raises:
+            Error: If the video has no sound at all.
+
+        Examples:
+            >>> dataset[0]["video"][:24].audio(sample_rate=16000).shape
+            (1, 16000)
         """
         rate = self._rate(sample_rate)
         ends = np.sort(self.view.frames)[[0, -1]] if len(self) else self.view.frames
@@ -162,7 +209,18 @@ class Video(Displayable):
     def audio_chunks(
         self, sample_rate: int | None = 16000, mono: bool = True
     ) -> list[NDArray[np.float32]]:
-        """Each frame's own sound, as (channels, samples). Those of neighbours join exactly."""
+        """Decode each frame's own sound.
+
+        A frame that is shown from t0 until t1 owns the samples from ceil(t0 * rate) up to ceil(t1 *
+        rate), so the chunks of neighbouring frames join exactly.
+
+        Args:
+            sample_rate: The rate to resample to, in hertz. None keeps the file's own.
+            mono: Whether to mix the channels down to one.
+
+        Returns:
+            A list with float32 (channels, samples) for each frame.
+        """
         rate = self._rate(sample_rate)
         return self._sound(sound_ranges(self, rate), rate, mono)
 

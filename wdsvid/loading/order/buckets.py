@@ -15,14 +15,32 @@ _SAME_ASPECT = 0.08  # As a logarithm. It makes one shape of 832x480 and 1280x72
 
 @dataclass(frozen=True, kw_only=True)
 class Bucket:
-    """Clips of one shape, which are batched together.
+    """A shape of clips that are batched together, for the `buckets` of a `Loader`.
+
+    Each video goes to one bucket. It must meet the bucket's frame count, its `where` and the
+    conditions of its stages, and buckets of one frame count only if there is no other. Among those
+    it takes:
+
+    1. the nearest aspect ratio, counting those within 8% of the nearest as equal;
+    2. then the largest size that needs no enlarging, or else the smallest;
+    3. then the most frames.
 
     Args:
-        height: Of the clip.
-        width: Of the clip.
-        frames: Of the clip. Shorter videos go elsewhere.
-        global_batch_size: How many such clips all the ranks together take in a step.
+        height: The height of the clips, in pixels.
+        width: The width of the clips, in pixels.
+        frames: The number of frames in a clip. Shorter videos go elsewhere.
+        global_batch_size: How many such clips all the ranks together take in a step. It must be a
+            multiple of the world size.
         where: A condition on the samples that it may take, such as "is_image".
+
+    Examples:
+        >>> wide = wdsvid.Bucket(height=72, width=128, frames=9, global_batch_size=2)
+        >>> tall = wdsvid.Bucket(height=128, width=72, frames=9, global_batch_size=2)
+        >>> def pipeline(bucket):
+        ...     resize = stages.Resize(bucket.height, bucket.width)
+        ...     return [stages.SampleClip(bucket.frames), resize, stages.Decode()]
+        >>> next(iter(wdsvid.Loader("shards", pipeline, buckets=[wide, tall])))["video"].shape
+        torch.Size([2, 9, 3, 72, 128])
     """
 
     height: int

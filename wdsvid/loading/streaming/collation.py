@@ -18,10 +18,18 @@ from wdsvid.shards.format.sample import Sample
 def collate(samples: Sequence[Any]) -> Any:
     """Make a batch as a `Loader` does. Give it to a `DataLoader` as its `collate_fn`.
 
-    Numbers, and tensors of one shape, are stacked. Anything else, such as None, becomes a list.
+    Torch's own collation fails on None, which is also the `span` of a whole video.
 
     Args:
-        samples: Dicts, or tuples as webdataset's `to_tuple` makes them.
+        samples: A list of dicts, or of tuples as webdataset's `to_tuple` makes them.
+
+    Returns:
+        A dict or a tuple, in which numbers, and tensors of one shape, are stacked. Anything else
+        becomes a list, such as captions, clips of different sizes, or labels of which one is None.
+
+    Examples:
+        >>> wdsvid.collate([{"label": 3, "span": None}, {"label": 5, "span": None}])
+        {'label': tensor([3, 5]), 'span': [None, None]}
     """
     if not isinstance(samples, list | tuple) or not samples:
         raise UsageError(

@@ -44,19 +44,43 @@ def add_layer(
     overwrite: bool = False,
     quiet: bool = False,
 ) -> LayerSummary:
-    """Add values to a dataset's samples, as a layer. The same call adds only what is missing.
+    """Add captions, labels, scores, tracks or arrays to a packed dataset, as a layer.
 
-    `caption`, `label` and `tracks` replace the base's, arrays become fields, and other values join
-    `meta`. The summary that is returned lists the rows that matched no sample, as `unmatched`.
+    The dataset's own files never change, and the layer is used only where a `Dataset` names it. The
+    same call again adds only what is missing. The columns of a record become these:
+
+    - `source`, or a manifest's column of paths, names the samples that the record is for: all that
+      have this source, or one span if the record has a start and an end.
+    - `caption`, `label` and `tracks` replace the sample's. In a table, the caption may have a
+      manifest's other names too, such as `text`.
+    - An array or a tensor becomes an array field. Under `fields`, one can be given
+      `"per": "frame"`. A layer takes no videos, images or arrays with a rate.
+    - Anything else becomes a value of `meta`, which conditions read from the indexes alone.
+
+    A blank cell, null or NaN changes nothing. A record that cannot be read, or two that disagree
+    about a sample, stop the call before it writes anything.
 
     Args:
         dataset: A `Dataset`, or anything that one is made from.
-        name: The layer's. A path or URL keeps it outside the dataset's folder.
+        name: The layer's name, of letters, digits, `_` and `-`. It then lies in the dataset's
+            folder `layers`. A path or URL in place of a name keeps it elsewhere.
         records: A CSV, TSV, JSON, JSON Lines or Parquet file, or an iterable of dicts.
-        on: The column by which a record names its samples.
-        encoding: That of a text file, if it is not found by itself.
-        overwrite: Replace a layer of this name, once the new one is whole.
-        quiet: Print no progress and no summary.
+        on: The column by which a record names its samples: "source", or "key" for one sample.
+            Tracks for a span, or for a video that was re-encoded, must be given by key.
+        encoding: The encoding of a text file, such as "cp1251". By default it is recognised.
+        overwrite: Whether to replace a layer of this name, once the new one is whole.
+        quiet: Whether to print no progress and no summary.
+
+    Returns:
+        A summary, with the layer's `location`, the number of `samples` that it covers, the number
+        `written` by this call, and as `unmatched` a list of the records that named no sample.
+
+    Examples:
+        >>> scores = [{"source": f"walk_{n}.mp4", "score": 3 * n} for n in range(4)]
+        >>> wdsvid.add_layer("shards", "scores", scores, quiet=True).samples
+        4
+        >>> len(wdsvid.Dataset("shards", layers=["scores"], where="meta.score > 5"))
+        2
     """
     check_choice("on", on, ("source", "key"))
     check_encoding(encoding)
