@@ -8,7 +8,7 @@ QUICK_TESTS := tests/test_environments.py tests/test_release_1.py tests/shards/t
 	tests/stages/test_alignment.py tests/stages/test_other_libraries.py tests/sources/test_tracked.py \
 	tests/stages/test_objects.py
 
-.PHONY: demo test test-slow test-newest lint benchmark clean
+.PHONY: demo test test-slow test-newest lint docs benchmark clean
 
 demo: .venv/.runs
 	$(BIN)/wdsvid demo
@@ -38,6 +38,9 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict wdsvid
 
+docs: $(INSTALLED)
+	$(BIN)/mkdocs build --strict
+
 .venv/.runs: setup.cfg constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet -c constraints.txt -e .
@@ -57,4 +60,4 @@ benchmark: .venv-peers/.installed
 	touch $@
 
 clean:
-	rm -rf .venv .venv-peers .venv-minio .venv-newest build dist *.egg-info
+	rm -rf .venv .venv-peers .venv-minio .venv-newest build dist site *.egg-info
