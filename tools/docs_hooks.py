@@ -1,11 +1,11 @@
 """Hooks for MkDocs. The pages are written to be read in the repository, and these adapt them."""
 
+import logging
 import posixpath
 import re
 from pathlib import Path
 
 import click
-from mkdocs.exceptions import PluginError
 from mkdocs.structure.files import File
 
 from wdsvid.cli import main
@@ -19,6 +19,7 @@ BORROWED = {"README.md": "overview.md", "CHANGELOG.md": "changelog.md"} | {
     if path.suffix in (".md", ".py")
 }
 
+_log = logging.getLogger("mkdocs.hooks")  # Its warnings fail a strict build.
 _CODE_OR_LINK = re.compile(r"^```.*?^```|\[([^\[\]]*)\]\(([^)#:\s]+)(#[^)]*)?\)", re.M | re.S)
 
 
@@ -49,7 +50,7 @@ def on_page_markdown(markdown, page, config, files):
             return found[0]
         path = posixpath.normpath(posixpath.join(posixpath.dirname(origin), target))
         if not (ROOT / path).exists():
-            raise PluginError(f"{origin} links to {target}, which does not exist.")
+            _log.warning("%s links to %s, which does not exist.", origin, target)
         if path.startswith("wdsvid/") and text.strip("`") in entries:
             return f"[{text}][{entries[text.strip('`')]}]"
         copy = path.removeprefix("docs/") if path.startswith("docs/") else None
