@@ -8,10 +8,9 @@ import numpy as np
 from wdsvid.errors import UsageError
 from wdsvid.fields.arrays import BOUND
 from wdsvid.loading.order.buckets import Bucket
-from wdsvid.shards.format.index import Index
+from wdsvid.shards.joined import JoinedIndex
 from wdsvid.shards.layers.layer import Layer
 from wdsvid.shards.layers.members import CLIP_SHAPES
-from wdsvid.shards.layers.overlay import LayeredIndex
 from wdsvid.shards.subset import Mask
 from wdsvid.stages.base import BuiltIn, Transform
 from wdsvid.stages.load import loaded_by
@@ -36,10 +35,10 @@ def recorded_buckets(
     ]
 
 
-def is_as_recorded(index: Index, pipeline: Sequence[Transform], bucket: Bucket) -> Mask:
+def is_as_recorded(index: JoinedIndex, pipeline: Sequence[Transform], bucket: Bucket) -> Mask:
     """Whether each sample's loaded arrays, if they are of a clip, were computed in this bucket."""
     names = loaded_by(pipeline)
-    if not (names and isinstance(index, LayeredIndex)):
+    if not names:
         return np.ones(index.count, bool)
     texts, allowed = index.column(CLIP_SHAPES), (None, [bucket.height, bucket.width, bucket.frames])
     fits = {text: all(json.loads(text).get(one) in allowed for one in names) for text in set(texts)}

@@ -249,7 +249,7 @@ def _problem(location: str, error: object, key: str | None) -> Problem:
 
 
 def _index_rows(shard: Shard) -> Iterator[dict[str, Any]]:
-    index = Index(shard.location, Store())
+    (index := Index(shard.location, Store())).check()
     if (index.count, index.filesize, index.sha256) != (shard.count, shard.size, shard.sha256):
         raise Error(f"its index and the manifest disagree. {_REINDEX}")
     names = filter(index.has, (*NUMBER_COLUMNS, *TEXT_COLUMNS))

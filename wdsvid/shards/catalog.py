@@ -95,10 +95,7 @@ class Catalog:
             if number in self._indexes:
                 self._indexes.move_to_end(number)
                 return self._indexes[number]
-        with self._opened_index(number, lazily=False) as index:
-            covers = filter(None, (layer.covers[number] for layer in self.layers))
-        if self.layers:
-            index = LayeredIndex(index, [CoverIndex(*one, self.store) for one in covers])
+        index = self._read_index(number)
         with self._lock:
             if self._indexes.setdefault(number, index) is index:
                 self._cached_samples += index.count
@@ -106,8 +103,17 @@ class Catalog:
                 self._cached_samples -= self._indexes.popitem(last=False)[1].count
         return index
 
+    def _read_index(self, number: int) -> Index:
+        with self._opened_index(number, lazily=False) as index:
+            if not self.layers:
+                return index
+        covers = filter(None, (layer.covers[number] for layer in self.layers))
+        return LayeredIndex(index, [CoverIndex(*one, self.store) for one in covers])
+
     def indexes(self) -> Iterator[Index]:
-        return each(self.index, range(len(self.shards)), self.is_remote)
+        are_kept = len(self.shards) <= _CACHED_SHARDS or self.counts.sum() <= _CACHED_SAMPLES
+        read = self.index if are_kept else self._read_index
+        return each(read, range(len(self.shards)), self.is_remote)
 
     @property
     def rereads_indexes(self) -> bool:

@@ -93,6 +93,9 @@ class _Expression:
     def _truth(self, node: ast.expr) -> Callable[[Columns], Any]:
         if isinstance(node, ast.Name) and node.id == "label":  # Label 0 is a label too.
             return lambda columns: np.array([text != "null" for text in columns("label")], bool)
+        if isinstance(node, ast.Compare | ast.BoolOp):
+            test = self._term(node).value
+            return lambda columns: np.asarray(test(columns), bool)
         number = self._number(node)
         if isinstance(node, ast.Attribute | ast.Subscript):  # A missing value of meta is false.
             return lambda columns: np.nan_to_num(number(columns)) != 0

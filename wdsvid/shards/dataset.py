@@ -33,6 +33,7 @@ from wdsvid.shards.format.facts import FACTS, TEXT_COLUMNS, people_with
 from wdsvid.shards.format.index import Index
 from wdsvid.shards.format.rows import shared_key
 from wdsvid.shards.format.sample import Sample, make_key
+from wdsvid.shards.joined import JoinedIndex
 from wdsvid.shards.subset import Mask, Subset
 from wdsvid.storage.cache import DiskCache
 from wdsvid.storage.locations import Location, Locations, as_locations, is_http, parse_size
@@ -186,7 +187,7 @@ class Dataset(Displayable):
         check_probability("fraction", fraction)
         check_choice("by", by, ("source", "key"))
 
-        def sides(index: Index, present: Mask) -> list[Mask]:
+        def sides(index: JoinedIndex, present: Mask) -> list[Mask]:
             keys = map(shared_key if by == "key" else make_key, index.column(by))
             hashes = (hashlib.sha256(f"{seed}\0{key}".encode()) for key in keys)
             draws = np.frombuffer(b"".join(one.digest()[:4] for one in hashes), "<u4") / 2**32
@@ -288,11 +289,11 @@ class Dataset(Displayable):
         )
 
     def _only(self, kept: Mask) -> "Dataset":
-        pieces = iter(np.split(kept, np.cumsum(self._subset.counts)))
+        starts = np.append(0, np.cumsum(self._subset.counts))
 
-        def choose(_: Index, present: Mask) -> list[Mask]:
+        def choose(index: JoinedIndex, present: Mask) -> list[Mask]:
             chosen = present.copy()
-            chosen[present] = next(pieces)
+            chosen[present] = kept[starts[index.numbers.start] : starts[index.numbers.stop]]
             return [chosen]
 
         rest = copy.copy(self)

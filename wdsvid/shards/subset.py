@@ -3,17 +3,19 @@
 import copy
 import hashlib
 from collections.abc import Callable, Container, Iterator, Sequence
-from itertools import compress
+from itertools import compress, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
-from wdsvid.errors import about
+from wdsvid.errors import Error, about
 from wdsvid.shards.catalog import Catalog
 from wdsvid.shards.format.blocks import parsing
 from wdsvid.shards.format.index import Index
+from wdsvid.shards.joined import JoinedIndex, joined
 
 Mask = NDArray[np.bool_]
+Chooser = Callable[[JoinedIndex, Mask], Sequence[Mask]]
 
 
 class Subset:
@@ -39,21 +41,35 @@ class Subset:
     def masked_indexes(self) -> Iterator[tuple[Index, Mask]]:
         return ((index, self.mask(n)) for n, index in enumerate(self.catalog.indexes()))
 
-    def divide(self, choose: Callable[[Index, Mask], Sequence[Mask]], parts: int) -> list["Subset"]:
-        """Read every index once. `choose` turns a shard's present rows into those of each part."""
+    def divide(self, choose: Chooser, parts: int) -> list["Subset"]:
+        """Read every index once. `choose` turns some shards' present rows into each part's."""
         subsets = [Subset(self.catalog) for _ in range(parts)]
         for subset in subsets:
             subset.counts = np.zeros_like(self.counts)
             subset._bits = np.zeros(self._bit_starts[-1], np.uint8)
-        for number, (index, present) in enumerate(self.masked_indexes()):
-            with about(index.shard), parsing("index"):
-                masks = choose(index, present)
-            for subset, mask in zip(subsets, masks, strict=True):
-                subset.counts[number] = np.count_nonzero(mask)
-                subset._shard_bits(number)[:] = np.packbits(mask)
+        for index in joined(self.catalog.indexes()):
+            for subset, mask in zip(subsets, self._chosen(choose, index), strict=True):
+                shards = slice(index.numbers.start, index.numbers.stop)
+                subset.counts[shards] = np.add.reduceat(mask, index.starts[:-1], dtype=np.int32)
+                bits = [np.packbits(mask[start:stop]) for start, stop in pairwise(index.starts)]
+                first, last = self._bit_starts[[shards.start, shards.stop]]
+                np.concatenate(bits, out=subset._bits[first:last])
         for subset in subsets:
             subset._ends = np.cumsum(subset.counts)
         return subsets
+
+    def _chosen(self, choose: Chooser, index: JoinedIndex) -> Sequence[Mask]:
+        is_whole = self.counts[index.numbers.start : index.numbers.stop].sum() == index.count
+        present = np.ones(index.count, bool)
+        present = present if is_whole else np.concatenate([*map(self.mask, index.numbers)])
+        try:
+            with parsing("index"):
+                return choose(index, present)
+        except Error:  # Find the shard that is at fault.
+            for number, one in zip(index.numbers, index.indexes, strict=True):
+                with about(one.shard), parsing("index"):
+                    choose(JoinedIndex(number, [one]), self.mask(number))
+            raise
 
     def without_shards(self, locations: Container[str]) -> "Subset":
         """As it was before these were added, except that the other shards keep their numbers."""

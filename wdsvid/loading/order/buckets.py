@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,7 @@ from wdsvid.shards.conditions import Condition
 from wdsvid.shards.format.facts import Columns
 
 _SAME_ASPECT = 0.08  # As a logarithm. It makes one shape of 832x480 and 1280x720, but not of 3:2.
+_SPREAD, _SLOT_BITS = np.uint32(0x9E3779B1), 14
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +74,8 @@ def best_buckets(
     sizes = np.array([(one.height, one.width, one.frames) for one in buckets], np.float64)
     heights, widths, frames = sizes.T[:, :, None]
     height, width = columns("height"), columns("width") * columns("pixel_aspect")
+    examples, kinds = _kinds(height, width, allowed)
+    height, width, allowed = height[examples], width[examples], allowed[:, examples]
 
     def lowest(costs: NDArray[np.float64], slack: float = 0) -> NDArray[np.bool_]:
         costs = np.where(allowed, costs, np.inf)
@@ -81,4 +85,24 @@ def best_buckets(
     fits = (heights <= height) & (widths <= np.rint(width))
     allowed = lowest(np.where(fits, -1, 1) * heights * widths)
     allowed = lowest(-frames)
-    return lowest(np.arange(len(buckets), dtype=np.float64)[:, None])
+    return lowest(np.arange(len(buckets), dtype=np.float64)[:, None]).take(kinds, axis=1)
+
+
+def _kinds(
+    height: NDArray[Any], width: NDArray[np.float64], allowed: NDArray[np.bool_]
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """A few samples that stand for all, and which of them is like each. Sorting would cost more."""
+    hashes = height * _SPREAD + width.astype(np.uint32)
+    for row in allowed:
+        hashes += hashes + row
+    slots = (hashes * _SPREAD >> np.uint32(32 - _SLOT_BITS)).astype(np.int64)
+    own = np.arange(len(height))
+    table = np.empty(1 << _SLOT_BITS, np.int64)
+    table[slots] = own
+    other = table.take(slots)
+    is_like = (height.take(other) == height) & (width.take(other) == width)
+    is_like &= (allowed.take(other, axis=1) == allowed).all(axis=0)
+    other = other if is_like.all() else np.where(is_like, other, own)
+    examples = np.flatnonzero(other == own)
+    own[examples] = np.arange(len(examples))
+    return examples, own.take(other)

@@ -4,7 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache, partial
-from itertools import count
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from wdsvid.loading.order.buckets import Bucket, best_buckets
 from wdsvid.loading.recorded import is_as_recorded
 from wdsvid.shards.catalog import Catalog, each
 from wdsvid.shards.conditions import Condition
-from wdsvid.shards.format.index import Index
+from wdsvid.shards.joined import JoinedIndex
 from wdsvid.shards.subset import Mask, Subset
 from wdsvid.stages.base import Transform
 from wdsvid.stages.sampling import SampleClip
@@ -41,21 +41,28 @@ def select(
     left_out: Counter[str] = Counter()
     if not conditions:
         return [subset], left_out
-    # A sample that no bucket takes is explained by the least demanding one.
-    easiest = min(range(len(buckets)), key=lambda number: buckets[number].frames, default=0)
+    # A sample that no bucket takes is explained by the least demanding one that is meant for it.
+    by_demand = sorted(range(len(buckets)), key=lambda number: buckets[number].frames) or [0]
+    explainers = [(number, buckets[number].where) for number in by_demand if buckets]
+    explainers.append((by_demand[0], None))
     needs = [Needs.of(one) if version > 1 else Needs() for one in pipelines]
-    examiner, numbers = _Examiner(subset.catalog), count()
+    examiner = _Examiner(subset.catalog)
     takes_clips = np.array([bucket.frames > 1 for bucket in buckets], bool)
 
-    def choose(index: Index, present: Mask) -> Sequence[Mask]:
+    def choose(index: JoinedIndex, present: Mask) -> Sequence[Mask]:
         holds = {text: one.holds(index.column, index.count) for text, one in conditions.items()}
         allowed = np.array([np.all([present, *(holds[t] for t in its)], axis=0) for its in texts])
-        examiner.narrow(allowed, needs, next(numbers), index)
-        unexplained = present & ~allowed.any(axis=0)
-        for text in texts[easiest]:
-            left_out[f"not meeting `{text}`"] += int(np.count_nonzero(unexplained & ~holds[text]))
-            unexplained &= holds[text]
-        left_out[needs[easiest].lack] += int(np.count_nonzero(unexplained))
+        examiner.narrow(allowed, needs, index)
+        unused = present & ~allowed.any(axis=0)
+        for lane, where in explainers:
+            if not unused.any():
+                break
+            unexplained = unused & holds[where] if where else unused
+            unused = unused & ~unexplained
+            for text in texts[lane]:
+                left_out[f"not meeting `{text}`"] += int(np.count_nonzero(unexplained & ~holds[text]))
+                unexplained = unexplained & holds[text]
+            left_out[needs[lane].lack] += int(np.count_nonzero(unexplained))
         if buckets and subset.catalog.layers:
             is_usable = allowed.any(axis=0)
             allowed &= np.array([*map(partial(is_as_recorded, index), pipelines, buckets)])
@@ -83,29 +90,29 @@ class _Examiner:
         self._catalog, self._reads = catalog, 0
         self._sample = lru_cache(maxsize=32)(lambda n, row: catalog.read(n, row, catalog.open(n)))
 
-    def narrow(self, allowed: Mask, needs: Sequence[Needs], number: int, index: Index) -> None:
+    def narrow(self, allowed: Mask, needs: Sequence[Needs], index: JoinedIndex) -> None:
         """`allowed` has a row for each of `needs`."""
         if not any(one.asks_of_people or one.asks_of_times for one in needs):
             return
         frames, fps = index.column("frames").astype(np.int64), index.column("fps")
-        is_indexed = index.has("coverage")
+        is_indexed = index.indexes[0].has("coverage")
         jitter = index.column("time_jitter") if is_indexed else np.full(index.count, np.inf)
         doubtful = allowed & np.array([one.doubts(frames, fps, jitter) for one in needs])
         rows = np.flatnonzero(doubtful.any(axis=0)).tolist()
         has_people = any(one.asks_of_people for one in needs)
         texts = index.column("coverage") if is_indexed and has_people else None
-        facts = list(zip(frames.tolist(), fps.tolist(), jitter.tolist(), strict=True))
-        asked = doubtful.T.tolist()
+        facts = zip(*(one[rows].tolist() for one in (frames, fps, jitter, doubtful.T)), strict=True)
 
-        def examine(row: int) -> None:
-            read = partial(self._sample, number, row)
+        def examine(doubt: tuple[int, tuple[Any, ...]]) -> None:
+            row, (its_frames, its_fps, its_jitter, asked) = doubt
+            read = partial(self._sample, *index.locate(row))
             try:
                 text = (
                     texts[row] if texts else coverage_text(read()["tracks"]) if has_people else "[]"
                 )
-                people, timing = people_in(text), Timing(*facts[row], read)
+                people, timing = people_in(text), Timing(its_frames, its_fps, its_jitter, read)
                 for lane, one in enumerate(needs):
-                    if asked[row][lane] and not one.is_met(people, timing):
+                    if asked[lane] and not one.is_met(people, timing):
                         allowed[lane, row] = False
             except UnavailableError:
                 raise
@@ -113,14 +120,15 @@ class _Examiner:
                 pass  # It is damaged, which is reported when its turn comes.
 
         self._note_reads(0 if is_indexed else len(rows), index)
-        for _ in each(examine, rows, self._catalog.is_remote and not is_indexed):
+        doubts = list(zip(rows, facts, strict=True))
+        for _ in each(examine, doubts, self._catalog.is_remote and not is_indexed):
             pass
 
-    def _note_reads(self, reads: int, index: Index) -> None:
+    def _note_reads(self, reads: int, index: JoinedIndex) -> None:
         if self._reads < _MANY_READS <= self._reads + reads:
             _log.warning(
                 "wdsvid is reading samples to learn which the pipeline can use, as the index of %s "
                 "is from an earlier version. `wdsvid index` makes that unnecessary.",
-                index.shard,
+                index.indexes[0].shard,
             )
         self._reads += reads

@@ -3,12 +3,13 @@
 import struct
 import zlib
 from collections.abc import Sequence
-from itertools import chain, pairwise
+from itertools import accumulate, chain, pairwise
 from typing import Any
 
 import msgpack
 import numpy as np
 from numpy.typing import NDArray
+from zlib_ng import zlib_ng
 
 from wdsvid.errors import Error
 from wdsvid.storage.ranges import Bytes, chunks, distrust
@@ -30,7 +31,7 @@ _MALFORMED = (
     ArithmeticError,
     AttributeError,
     RecursionError,
-    zlib.error,
+    zlib_ng.error,
 )
 
 
@@ -119,13 +120,12 @@ class BlockReader:
             raise Error(f"its {what} is damaged or was not written by wdsvid. {RESTORE}")
         with parsing(what):
             self.directory: dict[str, Any] = self._load(_HEAD.size, _HEAD.size + length, crc)
-            listing = np.frombuffer(self.directory["blocks"], "<u4").reshape(-1, 2)
+            listing = self.directory["blocks"]
+            numbers = struct.unpack(f"<{len(listing) // 8 * 2}I", listing)
         self.crc: int = crc  # The directory's, which holds those of the blocks.
-        self._crcs = listing[:, 1]
-        self._starts = np.empty(len(listing) + 1, np.int64)
-        self._starts[0] = _HEAD.size + length + len(_BLOCKS_KEY) + 4
-        self._starts[1:] = listing[:, 0]
-        np.add.accumulate(self._starts, out=self._starts)
+        self._crcs = numbers[1::2]
+        first = _HEAD.size + length + len(_BLOCKS_KEY) + 4
+        self._starts = [*accumulate(numbers[::2], initial=first)]
 
     def __len__(self) -> int:
         return len(self._crcs)
@@ -133,9 +133,9 @@ class BlockReader:
     def block(self, number: int) -> Any:
         if number not in self._cache:
             with parsing(self.what):
-                within(number, 0, len(self) - 1)
-                start, stop = self._starts[number : number + 2].tolist()
-                self._cache[number] = self._load(start, stop, int(self._crcs[number]))
+                within(number, 0, len(self._crcs) - 1)
+                start, stop = self._starts[number : number + 2]
+                self._cache[number] = self._load(start, stop, self._crcs[number])
         return self._cache[number]
 
     def prefetch(self, numbers: Sequence[int]) -> None:
@@ -143,7 +143,7 @@ class BlockReader:
         with parsing(self.what):
             new = [within(one, 0, len(self) - 1) for one in numbers if one not in self._cache]
         if len(new) > 1 and new[-1] - new[0] == len(new) - 1:
-            start, stop = self._starts[[new[0], new[-1] + 1]].tolist()
+            start, stop = self._starts[new[0]], self._starts[new[-1] + 1]
             if stop > len(self._prefix):
                 self._data.prefetch(start, stop)
 
@@ -160,18 +160,18 @@ class BlockReader:
 
     def check(self) -> None:
         for (start, stop), crc in zip(
-            pairwise(self._starts.tolist()), self._crcs.tolist(), strict=True
+            pairwise(self._starts), self._crcs, strict=True
         ):
             self._checked(start, stop, crc)
 
     def _load(self, start: int, stop: int, crc: int) -> Any:
         packed = self._checked(start, stop, crc)
-        return unpack_value(zlib.decompressobj().decompress(packed, _LARGEST_BLOCK))
+        return unpack_value(zlib_ng.decompressobj().decompress(packed, _LARGEST_BLOCK))
 
     def _checked(self, start: int, stop: int, crc: int) -> bytes:
         in_hand = stop <= len(self._prefix)
         packed = self._prefix[start:stop] if in_hand else self._data.read(start, stop)
-        if zlib.crc32(packed) != crc:
+        if zlib_ng.crc32(packed) != crc:
             distrust(self._data, 0, self._data.size)
             raise Error(f"its {self.what} fails its checksum. {RESTORE}")
         return packed

@@ -24,6 +24,7 @@ from wdsvid.shards.format.foreign import ForeignTar
 from wdsvid.shards.format.requirements import ALWAYS_REQUIRED, FOREIGN, ROWS, check_requirements
 from wdsvid.shards.format.sample import MEMBERS
 from wdsvid.shards.format.tar_members import Places
+from wdsvid.storage.locations import is_url
 from wdsvid.storage.ranges import MemoryBytes, Unsized, all_of
 from wdsvid.storage.store import Store
 
@@ -133,8 +134,9 @@ class Index:
             if lazily:
                 self._reader = BlockReader(Unsized(store, location, content), "index", data)
             else:
-                self._reader = BlockReader(MemoryBytes(data), "index")
-                self._reader.check()  # Now, while a damaged copy can be dropped from the cache.
+                self._reader = BlockReader(MemoryBytes(data), "index", data)
+                if is_url(location):  # Now, while a damaged copy can be dropped from the cache.
+                    self._reader.check()
             directory = self._reader.directory
             check_requirements(directory["requires"])
             self.count = within(directory["nsamples"], 1, MOST_SAMPLES)
@@ -146,17 +148,23 @@ class Index:
             self._members: list[str] = directory["members"]
             self._columns: dict[str, int] = dict(directory["columns"])
 
+    def check(self) -> None:
+        """Otherwise a local index's blocks are checked as they are read."""
+        with about(self.shard):
+            self._reader.check()
+
     def has(self, name: str) -> bool:
         return name in self._columns
 
     def column(self, name: str) -> Any:
         """A column of `meta` is named "meta.NAME". It is None if no sample here has that."""
-        if name.startswith("meta."):
-            return self._meta_column(name.removeprefix("meta."))
-        if name == "row" and not self.has(name):
-            return np.zeros(self.count, NUMBER_COLUMNS[name])
-        if name in (FIELD_KINDS, "is_image") and not self.has(name):  # Then no sample has any.
-            return ["{}"] * self.count if name == FIELD_KINDS else np.zeros(self.count, bool)
+        if name not in self._columns:
+            if name.startswith("meta."):
+                return self._meta_column(name.removeprefix("meta."))
+            if name in ("row", "is_image"):  # Then no sample has any.
+                return np.zeros(self.count, NUMBER_COLUMNS[name])
+            if name == FIELD_KINDS:
+                return ["{}"] * self.count
         with about(self.shard), parsing("index"):
             block = self._block(name)
             if name in NUMBER_COLUMNS:
@@ -189,7 +197,7 @@ class Index:
         return Page(self._members, keys, places, digests, self.filesize)
 
     def _block(self, name: str) -> Any:
-        if not self.has(name):
+        if name not in self._columns:
             raise UsageError(
                 f"its index was made by an earlier version, and lacks `{name}`. Run `wdsvid index` "
                 "on the dataset, which adds it and leaves the tars as they are."
