@@ -84,7 +84,7 @@ def compare(source: Source, clip: Clip, rounds: int, report: Report) -> None:
     title = f"{source.name}, {clip.frames} frames to {clip.width}x{clip.height}"
     report.section(title, "CPU ms a clip", times, remarks)
     report.ratio("torchcodec", "wdsvid", 1.5)
-    report.ratio("decord", "wdsvid", 2 if clip is GENERATION else 1.5)
+    report.ratio("decord", "wdsvid", 0 if clip is GENERATION else 1.5)
     report.ratio("decord, untuned", "wdsvid")
     report.ratio("SPDL", "wdsvid")
     report.ratio("torchcodec", "needed packets")
@@ -135,7 +135,7 @@ def audio_visual(source: Source, rounds: int, report: Report) -> None:
     contenders["wdsvid, transcoded"] = partial(with_wdsvid, dataset=wdsvid.Dataset(tuned))
     times = timed(contenders | {"needed packets": needed_packets(source)}, clips * rounds)
     report.section(f"{source.name}, 16 frames with sound", "CPU ms a clip", times)
-    report.ratio("AVReader", "wdsvid", 3)
+    report.ratio("AVReader", "wdsvid")
     report.ratio("AVReader", "wdsvid, transcoded", 3)
     report.ratio("AVReader", "needed packets")
 

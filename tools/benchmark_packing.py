@@ -153,11 +153,12 @@ def memory(data: Path, work: Path, report: Report) -> None:
                 report.value(f"MB {name}, {minutes} minutes", worker or own)
                 if worker:
                     report.value(f"MB in its parent {name}, {minutes} minutes", own)
+    sidecar = peak_megabytes(SIDECAR, folder / "long.json")[0] - peak_megabytes("")[0]
+    report.value("MB that json takes for an hour's sidecar", sidecar)
     for name in cases:
-        growth = peaks[name, 60] / peaks[name, 1]
-        # Flat, but for noise. Annotations are held whole, so they may grow.
-        most = 1.1 if name in ("for an MP4", "for Matroska") else math.inf
-        report.value(f"memory {name}, at an hour over a minute", growth, highest=most)
+        growth = peaks[name, 60] - peaks[name, 1]
+        most = MOST_GROWTH_MB + sidecar * (name in ("with annotations", "to transcode"))
+        report.value(f"MB more {name}, at an hour than at a minute", growth, highest=round(most))
 
 
 def run(data: Path, work: Path, rounds: int, report: Report) -> None:

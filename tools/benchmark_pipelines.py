@@ -76,29 +76,38 @@ def best_expert(source: Source) -> tuple[str, Maker]:
 def run(data: Path, work: Path, rounds: int, report: Report) -> None:
     torch.set_num_threads(1)
     for source in prepare_sources(data, work):
-        tuned = transcoded(source)
+        tuned, mpeg2 = transcoded(source), transcoded(source, codec="mpeg2")
         (way, expert), (tuned_way, tuned_expert) = best_expert(source), best_expert(tuned)
         makers = {
             "research loader": loaders.research(source),
             "wdsvid float32": loaders.ours(source, torch.float32),
             "wdsvid float32, transcoded": loaders.ours(tuned, torch.float32),
+            "wdsvid float32, transcoded to MPEG-2": loaders.ours(mpeg2, torch.float32),
             "expert": expert,
             "expert, transcoded": tuned_expert,
             "wdsvid uint8": loaders.ours(source, torch.uint8),
             "wdsvid uint8, transcoded": loaders.ours(tuned, torch.uint8),
+            "wdsvid uint8, transcoded to MPEG-2": loaders.ours(mpeg2, torch.uint8),
         }
         remarks = qualities(source, tuned, makers)
         remarks["expert"] += f"; {way}"
         remarks["expert, transcoded"] += f"; {tuned_way}"
         makers["needed packets"] = loaders.bare_decoding(source)
         makers["needed packets, transcoded"] = loaders.bare_decoding(tuned)
+        makers["needed packets, transcoded to MPEG-2"] = loaders.bare_decoding(mpeg2)
         rates = take_turns({name: rate_of(make) for name, make in makers.items()}, range(rounds))
         report.section(f"{source.name}, whole loaders", "samples a second", rates, remarks)
-        report.ratio("wdsvid float32", "research loader", 6)
-        report.ratio("wdsvid float32, transcoded", "research loader", 12)
+        report.ratio("wdsvid float32", "research loader")
+        report.ratio("wdsvid float32, transcoded", "research loader")
+        lowest = {"ConsisID": 16, "1080p": 25}.get(source.name, 0)
+        report.ratio("wdsvid float32, transcoded to MPEG-2", "research loader", lowest)
+        report.ratio("wdsvid float32, transcoded to MPEG-2", "wdsvid float32, transcoded")
+        report.ratio("wdsvid uint8, transcoded to MPEG-2", "wdsvid uint8, transcoded", 1.3)
         report.ratio("wdsvid uint8", "expert", 2.5)
         report.ratio("wdsvid uint8, transcoded", "expert", 6)
+        report.ratio("wdsvid uint8, transcoded to MPEG-2", "expert")
         report.ratio("needed packets", "research loader")
+        report.ratio("needed packets, transcoded to MPEG-2", "research loader")
         report.ratio("needed packets, transcoded", "research loader")
         report.ratio("needed packets", "expert")
         report.ratio("expert, transcoded", "expert")

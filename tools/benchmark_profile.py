@@ -43,5 +43,10 @@ def profile(source: Source, rounds: int) -> dict[str, list[float]]:
 
 def run(data: Path, work: Path, rounds: int, report: Report) -> None:
     for source in prepare_sources(data, work):
-        for kind, one in (("untouched", source), ("transcoded", transcoded(source))):
+        mpeg2 = transcoded(source, codec="mpeg2")
+        for kind, one in {
+            "untouched": source,
+            "H.264": transcoded(source),
+            "MPEG-2": mpeg2,
+        }.items():
             report.section(f"{source.name}, {kind}, profile", "ms a sample", profile(one, rounds))

@@ -53,7 +53,7 @@ def overhead(source: Source, rounds: int, report: Report) -> None:
     times = take_turns(contenders, range(2 * rounds))
     batches.close()
     report.section(f"{source.name}, overhead", "CPU ms a sample in all processes", times)
-    report.ratio("loader", "needed packets", highest=1.35)
+    report.ratio("loader", "needed packets", highest=1.15)
 
 
 def busy() -> None:
@@ -120,7 +120,7 @@ def growth(data: Path, work: Path, rounds: int, report: Report) -> None:
 def run(data: Path, work: Path, rounds: int, report: Report) -> None:
     growth(data, work, rounds, report)  # First, while there is little for workers to inherit.
     sources = prepare_sources(data, work)
-    for source in sources[1:]:
+    for source in sources:
         overhead(source, rounds, report)
     for source in (sources[1], transcoded(sources[1])):
         kinds(source, rounds, report)

@@ -25,10 +25,11 @@ from tests.scenes import FACE_COLOURS, Person, write_numbered
 from wdsvid.media.read import decode
 
 
-@pytest.fixture(scope="module")
-def transcoded(hard, tmp_path_factory):
+@pytest.fixture(scope="module", params=["h264", "mpeg2"])
+def transcoded(hard, tmp_path_factory, request):
     out = tmp_path_factory.mktemp("transcoded")
-    return packed(hard[0], out, strict=False, transcode=True, short_side=72, gop=9)
+    options = {"short_side": 72, "gop": 9, "codec": request.param}
+    return packed(hard[0], out, strict=False, transcode=True, **options)
 
 
 @pytest.mark.parametrize("name", [recipe.name for recipe in RECIPES])

@@ -182,9 +182,15 @@ def _each_name_once(
 @click.option(
     "--crf",
     type=float,
-    help="With --transcode: x264's quality. Lower is finer and larger.  [default: 18]",
+    help="With --transcode: the quality on x264's scale. Lower is finer and larger.  [default: 18]",
 )
 @click.option("--gop", type=int, help="With --transcode: frames between keyframes.  [default: 24]")
+@click.option(
+    "--codec",
+    type=click.Choice(["h264", "mpeg2"]),
+    help="With --transcode: mpeg2 decodes faster, and takes two to three times the room.  "
+    "[default: h264]",
+)
 def pack(sources: tuple[str, ...], out: str, ray: str | None, **given: Any) -> None:
     """Pack videos and their annotations into shards.
 

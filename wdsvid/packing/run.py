@@ -74,6 +74,7 @@ def pack(
     fps: float | str | None = None,
     crf: float | None = None,
     gop: int | None = None,
+    codec: Literal["h264", "mpeg2"] | None = None,
 ) -> Summary:
     """Pack videos and their annotations into shards.
 
@@ -145,9 +146,11 @@ def pack(
             rounded up to even.
         fps: With `transcode`, take the nearest frame for each tick of this rate, dropping or
             repeating some. It is a number, or text such as "30000/1001".
-        crf: With `transcode`, x264's quality, from 1 to 51. Lower is finer and larger. By default
-            it is 18.
+        crf: With `transcode`, the quality on x264's scale, from 1 to 51. Lower is finer and
+            larger. By default it is 18.
         gop: With `transcode`, the frames from one keyframe to the next. By default it is 24.
+        codec: With `transcode`, "h264", which is the default, or "mpeg2", which decodes faster and
+            takes two to three times the room.
 
     Returns:
         A summary, which prints as a few sentences. `found` is the sum of `packed`, `already_packed`
@@ -183,7 +186,9 @@ def pack(
         encoding=encoding,
         fault_tol=fault_tol,
         source_fps=parse_rate(source_fps, "source_fps"),
-        transcode=_transcode(transcode, short_side=short_side, fps=fps, crf=crf, gop=gop),
+        transcode=_transcode(
+            transcode, short_side=short_side, fps=fps, crf=crf, gop=gop, codec=codec
+        ),
         choice=Choice(video_stream, audio_stream, bool(no_audio)),
     )
     options = Options(

@@ -30,7 +30,6 @@ from wdsvid.shards.catalog import Catalog
 from wdsvid.shards.conditions import Condition
 from wdsvid.shards.format.blocks import parsing
 from wdsvid.shards.format.facts import FACTS, TEXT_COLUMNS, people_with
-from wdsvid.shards.format.index import Index
 from wdsvid.shards.format.rows import shared_key
 from wdsvid.shards.format.sample import Sample, make_key
 from wdsvid.shards.joined import JoinedIndex

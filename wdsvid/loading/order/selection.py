@@ -60,7 +60,9 @@ def select(
             unexplained = unused & holds[where] if where else unused
             unused = unused & ~unexplained
             for text in texts[lane]:
-                left_out[f"not meeting `{text}`"] += int(np.count_nonzero(unexplained & ~holds[text]))
+                left_out[f"not meeting `{text}`"] += int(
+                    np.count_nonzero(unexplained & ~holds[text])
+                )
                 unexplained = unexplained & holds[text]
             left_out[needs[lane].lack] += int(np.count_nonzero(unexplained))
         if buckets and subset.catalog.layers:

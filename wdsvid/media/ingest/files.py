@@ -14,7 +14,7 @@ from av.video.reformatter import ColorRange
 from wdsvid.errors import Error, about
 from wdsvid.media.ingest import webp
 from wdsvid.media.ingest.container import open_input
-from wdsvid.media.ingest.nal import is_length_prefixed
+from wdsvid.media.ingest.dependencies import is_length_prefixed
 from wdsvid.media.ingest.patching import Patcher
 from wdsvid.media.ingest.playback import DamagedError, Play, play, play_with_alpha
 from wdsvid.media.ingest.rewrite import Survey, needs_ffv1, rewrite, survey

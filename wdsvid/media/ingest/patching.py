@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from wdsvid.errors import Error, UsageError
 from wdsvid.media.ingest.container import GET_AGAIN, Input
-from wdsvid.media.ingest.nal import Dependencies
+from wdsvid.media.ingest.dependencies import Dependencies
 from wdsvid.media.ingest.playback import report_damage
 from wdsvid.media.ingest.scan import describe_codec
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from wdsvid.errors import Error
 from wdsvid.media.ingest.container import Input
-from wdsvid.media.ingest.nal import Dependencies, is_length_prefixed
+from wdsvid.media.ingest.dependencies import Dependencies, is_length_prefixed
 from wdsvid.media.ingest.playback import digest, play
 from wdsvid.media.read.decode import decode_frames, open_decoder
 from wdsvid.media.read.packets import NotAddressable, locate, read_packets

@@ -159,9 +159,7 @@ class BlockReader:
         return rows
 
     def check(self) -> None:
-        for (start, stop), crc in zip(
-            pairwise(self._starts), self._crcs, strict=True
-        ):
+        for (start, stop), crc in zip(pairwise(self._starts), self._crcs, strict=True):
             self._checked(start, stop, crc)
 
     def _load(self, start: int, stop: int, crc: int) -> Any:

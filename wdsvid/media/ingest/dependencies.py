@@ -1,5 +1,6 @@
-"""What the NAL unit headers of H.264 and HEVC packets say about dependencies between frames."""
+"""What the headers in H.264, HEVC and MPEG-2 packets say about dependencies between frames."""
 
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,6 +11,9 @@ from wdsvid.media.streams import VideoCodec
 # In these codecs a keyframe resets every reference.
 _CLOSED_KEYFRAMES = {"av1", "vp9", "mjpeg", "png", "ffv1"}
 _NO_LAYER = 255
+# A picture's header, with the byte that holds its type; a sequence's; or new quantiser matrices.
+_MPEG2_HEADERS = re.compile(rb"\0\0\x01(?:\0.(.)|\xb3|\xb5[\x30-\x3f])", re.DOTALL)
+_B_PICTURE = 3
 
 
 class Dependencies:
@@ -30,7 +34,8 @@ class Dependencies:
     def add(self, payload: bytes) -> None:
         if not self._length_size:
             self.closed.append(self._codec.name in _CLOSED_KEYFRAMES)
-            self._unreferenced_layers.append(_NO_LAYER)
+            is_unreferenced = self._codec.name == "mpeg2video" and _is_mpeg2_b_picture(payload)
+            self._unreferenced_layers.append(0 if is_unreferenced else _NO_LAYER)
             return
         kinds, parameters, layer = set(), set(), 0
         for unit in _units(payload, self._length_size):
@@ -70,6 +75,12 @@ class Dependencies:
         if kind in (32, 33, 34):
             return "parameters"
         return "other" if kind in (35, 38, 39, 40) else "needed"
+
+
+def _is_mpeg2_b_picture(payload: bytes) -> bool:
+    """Nothing refers to one, unless it brings settings that later pictures keep."""
+    types = {byte[0] >> 3 & 7 if byte else None for byte in _MPEG2_HEADERS.findall(payload)}
+    return types == {_B_PICTURE}
 
 
 def is_length_prefixed(codec: VideoCodec) -> bool:
