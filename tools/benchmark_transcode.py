@@ -15,12 +15,12 @@ SETTINGS = [(18, 24), (14, 24), (22, 24), (18, 12), (18, 48)]
 
 def run(data: Path, work: Path, rounds: int, report: Report) -> None:
     torch.set_num_threads(1)
-    for source in prepare_sources(data, work)[:2]:
+    for source in prepare_sources(data, work):
         clips = GENERATION.spread_over(source, 7)
         tuned = {
             f"crf {crf}, gop {gop}": transcoded(source, crf=crf, gop=gop) for crf, gop in SETTINGS
         }
-        variants = {"untouched": source, **tuned}
+        variants = {"untouched": source, **tuned, "MPEG-2": transcoded(source, codec="mpeg2")}
         readers = {name: ours(one, GENERATION) for name, one in variants.items()}
         # Sides are rounded to even, so each is compared with the original at its own size.
         truths = {

@@ -11,10 +11,12 @@ BARS = {
     "research loader": ("Research loader (float32)", "#9aa0a6"),
     "wdsvid float32": ("wdsvid (float32)", "#2a6fdb"),
     "wdsvid float32, transcoded": ("wdsvid, transcoded (float32)", "#12377a"),
+    "wdsvid float32, transcoded to MPEG-2": ("wdsvid, MPEG-2 (float32)", "#0b1f45"),
     "expert": ("webdataset + torchcodec (uint8)", "#9aa0a6"),
     "expert, transcoded": ("The same, transcoded (uint8)", "#6b7075"),
     "wdsvid uint8": ("wdsvid (uint8)", "#2a6fdb"),
     "wdsvid uint8, transcoded": ("wdsvid, transcoded (uint8)", "#12377a"),
+    "wdsvid uint8, transcoded to MPEG-2": ("wdsvid, MPEG-2 (uint8)", "#0b1f45"),
 }
 
 
@@ -22,7 +24,7 @@ def main(results: str, out: str) -> None:
     sections = json.loads(Path(results).read_text())["sections"]
     panels = {title: one["figures"] for title, one in sections.items() if "whole loaders" in title}
     figure, axes = plt.subplots(
-        1, len(panels), figsize=(11, 3.2), sharex=True, sharey=True, layout="constrained"
+        1, len(panels), figsize=(11, 3.7), sharex=True, sharey=True, layout="constrained"
     )
     labels, colours = zip(*BARS.values(), strict=True)
     for axis, (title, figures) in zip(axes, panels.items(), strict=True):

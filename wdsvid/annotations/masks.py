@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from zlib_ng import zlib_ng
 
 from wdsvid.errors import Error
 
@@ -24,8 +25,8 @@ class Mask(NamedTuple):
         """The pixels in these `rows` of the rectangle, as 0 and 1."""
         size = self.height * -(-self.width // 8)
         try:
-            bits = zlib.decompressobj().decompress(self.bits, size + 1)
-        except zlib.error:
+            bits = zlib_ng.decompressobj().decompress(self.bits, size + 1)
+        except zlib_ng.error:
             bits = b""
         if len(bits) != size:
             raise Error("one of its masks is malformed. Copy the shard again, or pack it again.")

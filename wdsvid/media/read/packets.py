@@ -1,6 +1,5 @@
 """Fetching packets by byte range, checked against their CRCs."""
 
-import zlib
 from collections import deque
 from collections.abc import Iterator
 from itertools import chain
@@ -8,6 +7,7 @@ from typing import Any
 
 import av
 from numpy.typing import NDArray
+from zlib_ng.zlib_ng import crc32
 
 from wdsvid import watchdog
 from wdsvid.errors import Error
@@ -33,7 +33,7 @@ def read_packets(data: Bytes, rows: NDArray[Any]) -> Iterator["av.Packet[Any]"]:
 
 
 def _packet(data: Bytes, payload: memoryview, offset: int, crc: int) -> "av.Packet[Any]":
-    if zlib.crc32(payload) != crc:
+    if crc32(payload) != crc:
         distrust(data, 0, data.size)
         raise Error(
             f"the packet at byte {offset} of the video fails its checksum, so the file "
@@ -84,4 +84,4 @@ def locate(packet: "av.Packet[Any]", data: Bytes) -> tuple[int, int, int]:
         or data.read(offset, offset + len(payload)) != payload
     ):
         raise NotAddressable
-    return offset, len(payload), zlib.crc32(payload)
+    return offset, len(payload), crc32(payload)

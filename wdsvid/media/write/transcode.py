@@ -36,6 +36,9 @@ _MPEG2 = {
     "g": "600",  # The most. Keyframes are forced, as its own would come early.
     "sc_threshold": "1000000000",
     "intra_vlc": "1",
+    # A decoder's work follows the bits, and these save a third of them at nearly the same quality.
+    "mbd": "rd",
+    "trellis": "1",
 }
 _NOMINAL_RATE = Fraction(25)  # MPEG-2 knows only a few. The container keeps the real times.
 _LARGEST_MPEG2_SIDE = 16382
