@@ -3,20 +3,33 @@ site_description: Frame-exact video clips, with their annotations and sound, fro
 use_directory_urls: false # So that the pages also open from a folder.
 
 nav:
+  - Start here: index.md
   - Overview: overview.md
-  - Packing:
-      - inputs.md
-      - packing.md
-      - layers.md
-      - looking.md
-  - Training:
+  - tutorial.md
+  - ideas.md
+  - examples/index.md
+  - How to:
+      - how-to/fine-tune-a-video-diffusion-model.md
+      - how-to/pack-your-videos.md
+      - how-to/use-existing-tars.md
+      - how-to/look-at-your-data.md
+      - how-to/re-encode-for-training.md
+      - how-to/pack-on-a-cluster.md
+      - how-to/grow-a-dataset.md
+      - how-to/add-captions-and-scores.md
+      - how-to/cache-latents.md
+      - how-to/resume-and-evaluate.md
+      - how-to/train-on-several-shapes.md
+      - how-to/mix-and-weight-datasets.md
+      - how-to/handle-short-and-damaged-videos.md
+      - how-to/train-on-many-gpus.md
+      - how-to/keep-the-gpu-busy.md
+      - how-to/read-from-s3-or-http.md
+      - how-to/use-with-webdataset.md
+  - Guides:
       - reading.md
       - stages.md
       - presets.md
-      - loader.md
-      - distributed.md
-      - webdataset.md
-      - storage.md
       - performance.md
   - Reference:
       - reference/wdsvid.md
@@ -24,6 +37,10 @@ nav:
       - reference/presets.md
       - reference/commands.md
   - Specifications:
+      - inputs.md
+      - packing-rules.md
+      - loading-rules.md
+      - layer-rules.md
       - format.md
       - order.md
   - changelog.md

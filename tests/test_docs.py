@@ -15,7 +15,7 @@ import torch
 
 import wdsvid
 from tests.foreign.tars import sample, write_tars
-from tests.helpers import free_port, invoke
+from tests.helpers import invoke
 from tests.http_server import serving
 from tests.manual import PAGES, RELEASED_PAGES, ROOT, blocks
 from tests.scenes import numbered_jpegs, write_flow, write_images, write_numbered, write_wav
@@ -106,6 +106,9 @@ import lightning, os, torch, transformers, wdsvid
 from accelerate import Accelerator
 from torch.distributed.device_mesh import init_device_mesh
 from wdsvid import stages
+from tests.torchrun import open_store
+store = open_store()
+os.environ |= {"MASTER_ADDR": store.host, "MASTER_PORT": str(store.port)}
 pipeline = [stages.SampleClip(2), stages.Decode()]
 torch.cuda.set_device = {0: None}.pop  # It takes only the local rank.
 GLOBAL_BATCH, EPOCHS, checkpoint, rank, group_size = 2, 2, None, 0, 1
@@ -131,8 +134,7 @@ def test_python_blocks(page, here):
             "RANK": "0",
             "LOCAL_RANK": "0",
             "WORLD_SIZE": "1",
-            "MASTER_ADDR": "127.0.0.1",
-            "MASTER_PORT": str(free_port()),
+            "PYTHONPATH": str(ROOT),
             "GLOO_SOCKET_IFNAME": "lo",
         }
         environment |= {

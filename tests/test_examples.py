@@ -33,15 +33,6 @@ ENVIRONMENT = os.environ | {
     "HF_HUB_OFFLINE": "1",
     "OMP_NUM_THREADS": "1",
 }
-# torchrun's own store would listen on every interface. It shares one that is open already.
-TORCHRUN_ON_LOOPBACK = """
-import socket, sys
-from torch.distributed import TCPStore, run
-listener = socket.create_server(("127.0.0.1", 0))
-host, port = listener.getsockname()
-store = TCPStore(host, port, is_master=True, multi_tenant=True, master_listen_fd=listener.detach())
-run.main([f"--master-addr={host}", f"--master-port={port}", f"--local-addr={host}", *sys.argv[1:]])
-"""
 
 
 def run(folder, *arguments):
@@ -109,7 +100,7 @@ def test_questions_are_answered_about_videos_that_were_held_out(tmp_path):
 
 def test_under_torchrun_each_validation_video_counts_once(tmp_path):
     script = EXAMPLES / "recognition_ddp.py"
-    printed = run(tmp_path, "-c", TORCHRUN_ON_LOOPBACK, "--nproc-per-node=2", script)
+    printed = run(tmp_path, Path(__file__).with_name("torchrun.py"), "--nproc-per-node=2", script)
     assert len(losses(printed)) == 6 and losses(printed)[0] > 1 and losses(printed)[-1] < 0.3
 
     output = tmp_path / "runs" / "recognition_ddp"

@@ -59,7 +59,8 @@ def streaming(tiny: Path, work: Path, name: str, rounds: int, report: Report) ->
     wdsvid.compute_layer(shards, "z", encode, [stages.SampleClip(2), stages.Decode()], quiet=True)
 
     def ours(location: object, samples: int, workers: int) -> Callable[[int], float]:
-        dataset, options = wdsvid.Dataset(location, layers="z"), {"epoch_size": samples}
+        dataset = wdsvid.Dataset(location, layers="z")
+        options = {"epoch_size": samples, "persistent_workers": False}  # As the peer's.
         loader = wdsvid.Loader(
             dataset, [stages.Load("latents")], BATCH, num_workers=workers, **options
         )
@@ -89,7 +90,7 @@ def computing(data: Path, work: Path, rounds: int, report: Report) -> None:
         return {"latents": batch["video"][:, ::4, :, ::8, ::8].bfloat16()}
 
     def load(_: int) -> float:
-        loader = wdsvid.Loader(shards, pipeline, shuffle=False, **options)
+        loader = wdsvid.Loader(shards, pipeline, shuffle=False, persistent_workers=False, **options)
         return count / seconds_of(lambda: deque(loader, maxlen=0))
 
     def compute(_: int) -> float:

@@ -1,6 +1,5 @@
 """Packing against decoding everything once; two workers against one; planning; memory."""
 
-import math
 import subprocess
 import sys
 import tempfile
@@ -17,6 +16,7 @@ from tools.benchmark_remote import long_video
 from tools.measuring import Report, seconds_of, take_turns
 
 ROWS = 1_000_000
+MOST_GROWTH_MB = 100  # For an hour of video, beyond what its sidecar takes.
 PLANNING = """
 import tempfile, time
 from fractions import Fraction
@@ -45,6 +45,11 @@ PACKING = """
 import tempfile, wdsvid
 with tempfile.TemporaryDirectory() as out:
     wdsvid.pack(sys.argv[1], out, transcode="transcode" in sys.argv, strict=True, quiet=True)
+"""
+SIDECAR = """
+import json
+if sys.argv[1:]:
+    json.load(open(sys.argv[1]))
 """
 PEAK = """
 own = next(line for line in open("/proc/self/status") if line.startswith("VmHWM")).split()[1]
@@ -153,7 +158,7 @@ def memory(data: Path, work: Path, report: Report) -> None:
                 report.value(f"MB {name}, {minutes} minutes", worker or own)
                 if worker:
                     report.value(f"MB in its parent {name}, {minutes} minutes", own)
-    sidecar = peak_megabytes(SIDECAR, folder / "long.json")[0] - peak_megabytes("")[0]
+    sidecar = peak_megabytes(SIDECAR, folder / "long.json")[0] - peak_megabytes(SIDECAR)[0]
     report.value("MB that json takes for an hour's sidecar", sidecar)
     for name in cases:
         growth = peaks[name, 60] - peaks[name, 1]

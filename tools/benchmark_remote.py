@@ -76,7 +76,9 @@ def latency_cost(
 ) -> None:
     def rate(location: object) -> Callable[[int], float]:
         """Over a whole epoch, with the worker's start and the first clip's wait."""
-        loader = wdsvid.Loader(location, pipeline, epoch_size=clips, num_workers=1, persistent_workers=False)
+        loader = wdsvid.Loader(
+            location, pipeline, epoch_size=clips, num_workers=1, persistent_workers=False
+        )
         return lambda _: clips / seconds_of(lambda: deque(loader, maxlen=0))
 
     with serving(shards) as slow, serving(shards) as prompt:

@@ -43,7 +43,7 @@ def run(data: Path, work: Path, rounds: int, report: Report) -> None:
     dataset = wdsvid.Dataset([shards] * SAMPLES)[:SAMPLES]
     for dtype in (torch.float32, torch.uint8):
         pipeline = wdsvid.presets.identity(width=720, is_train_face=True, dtype=dtype)
-        loader = wdsvid.Loader(dataset, pipeline, num_workers=WORKERS)
+        loader = wdsvid.Loader(dataset, pipeline, num_workers=WORKERS, persistent_workers=False)
         samples = dataset.stream(pipeline=pipeline).map(pipeline)
         theirs = DataLoader(samples, 1, num_workers=WORKERS, collate_fn=wdsvid.collate)
         costs = {"stream": [], "Loader": []}

@@ -41,9 +41,6 @@ def test_info_warns_of_long_gops_and_bare_samples(tmp_path):
     assert (
         "over 100 frames apart: 1 sample" in printed and "No caption, label or people: 1" in printed
     )
-    assert (
-        "--transcode" in invoke("bench", tmp_path / "out", "--seconds", 0.1, "--workers", 0).stdout
-    )
 
 
 def test_preview_as_a_sheet_and_as_a_film(people, tmp_path):

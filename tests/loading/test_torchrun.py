@@ -9,19 +9,14 @@ import pytest
 import torch
 
 import wdsvid
-from tests.helpers import contents, free_port
+from tests.helpers import contents
 from tests.loading import train
 
 pytestmark = pytest.mark.slow
 
 
 def torchrun(ranks, *arguments, module="tests.loading.train"):
-    launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
-    launcher += [
-        "--master-addr=127.0.0.1",
-        f"--master-port={free_port()}",
-        "--local-addr=127.0.0.1",
-    ]
+    launcher = [sys.executable, "-m", "tests.torchrun", f"--nproc-per-node={ranks}"]
     environment = os.environ | {
         "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0",
         "HF_HUB_DISABLE_TELEMETRY": "1",

@@ -23,6 +23,7 @@ from tests.helpers import (
 from tests.make_hard_videos import RECIPES, read_patch
 from tests.scenes import FACE_COLOURS, Person, write_numbered
 from wdsvid.media.read import decode
+from wdsvid.media.write.encode import write_mp4
 
 
 @pytest.fixture(scope="module", params=["h264", "mpeg2"])
@@ -121,3 +122,40 @@ def test_the_bytes_do_not_depend_on_what_memory_held(people, tmp_path):
         environment = os.environ | {"MALLOC_PERTURB_": filler}
         subprocess.run([*command, "-o", tmp_path / filler], env=environment, check=True)
     assert files_in(tmp_path / "85") == files_in(tmp_path / "255")
+
+
+def test_mpeg2_is_an_ordinary_file_whose_b_pictures_are_skipped(tmp_path, monkeypatch):
+    write_numbered(tmp_path / "in/a.mp4", 60)
+    flags = "--transcode", "--codec", "mpeg2", "--fps", 16
+    assert invoke("pack", tmp_path / "in", "-o", tmp_path / "out", *flags).exit_code == 0
+    (file,) = stored_files(tmp_path / "out", tmp_path / "files").values()
+    with av.open(str(file)) as container:
+        assert container.streams.video[0].codec_context.name == "mpeg2video"
+        frames = list(container.decode(video=0))
+    assert "".join("?IPB"[one.pict_type] for one in frames[:25]) == "IBBBBBBBPBBBBBBBPBBBBBBPI"
+    assert [one.time for one in frames] == [n / 16 for n in range(38)]
+
+    video, truth, given = wdsvid.Dataset(tmp_path / "out")[0]["video"], sequential(file), []
+    for n in range(38):
+        np.testing.assert_array_equal(video.frames(range(n, 38, 5)), truth[n::5])
+    read = decode.read_packets
+    monkeypatch.setattr(decode, "read_packets", lambda d, rows: given.extend(rows) or read(d, rows))
+    assert video[20].shape and len(given) == 5  # Frames 0, 8, 16, 23 and 20.
+
+
+def test_mpeg2_is_at_least_as_close_to_real_footage(data, tmp_path):
+    footage, closeness = data / "footage/bunny_720p_h264.mp4", {}
+    truth = antialiased(sequential(footage)[:40], 320, 180)
+    for codec in ("h264", "mpeg2"):
+        (sample,) = packed(
+            footage, tmp_path / codec, transcode=True, short_side=180, codec=codec
+        ).values()
+        closeness[codec] = psnr(sample["video"].frames(range(40)), truth)
+    assert closeness["mpeg2"] >= closeness["h264"] > 30
+
+
+def test_a_size_that_mpeg2_cannot_hold_is_refused_with_the_remedy(tmp_path):
+    write_mp4(tmp_path / "wide.mp4", np.zeros((2, 16, 4096, 3), np.uint8), (4096, 16), 25)
+    flags = "--transcode", "--codec", "mpeg2"
+    result = invoke("pack", tmp_path / "wide.mp4", "-o", tmp_path / "out", *flags)
+    assert result.exit_code and "4096x16. Give a smaller --short-side" in result.output

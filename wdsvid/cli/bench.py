@@ -36,6 +36,10 @@ def bench(
 ) -> None:
     """Run a preset on a dataset, show where the time goes, and say what would help.
 
+    If much of it is in decoding, this copies up to three videos to a temporary folder, and measures
+    there what --transcode, each --codec, repeats and cached latents would gain. That takes as long
+    again, and the time to re-encode them.
+
     Example: wdsvid bench shards --preset recognition --set num_groups=16
     """
     from wdsvid.explore import bench

@@ -1,11 +1,12 @@
-"""Measurement a pipeline on a user's own shards, and saying what would help."""
+"""Measuring a pipeline on a user's own shards, and saying what would help."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from wdsvid.explore.trials import REPEATS, Trial, trials
 from wdsvid.loading.loader import Loader
 from wdsvid.packing.executors import usable_cores
 from wdsvid.shards.dataset import Dataset, subset_of, table_of
@@ -13,7 +14,7 @@ from wdsvid.stages import Resize
 from wdsvid.stages.base import Transform
 
 _NOTABLE_SHARE = 0.1
-_SHORT_GOP = 48
+_NOTABLE_GAIN = 1.2
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Measurement:
     samples_per_second: float
     megabytes_per_sample: float
     milliseconds_per_sample: dict[str, float]
+    trials: dict[str, Trial]
     advice: list[str]
 
 
@@ -47,6 +49,9 @@ def bench(
     stats = loader.stats()
     spent = {"waiting for storage": stats["stalled_seconds"], **stats["stage_seconds"]}
     each = {name: 1000 * total / stats["samples"] for name, total in spent.items()}
+    notable = {name for name, its in each.items() if its > _NOTABLE_SHARE * sum(each.values())}
+    short_side = _smaller_side(dataset, pipeline)
+    tried = trials(dataset, pipeline, short_side, seconds) if "Decode" in notable else {}
     return Measurement(
         samples=stats["samples"],
         workers=workers,
@@ -55,40 +60,57 @@ def bench(
         samples_per_second=batch_size * (len(times) - 1 - turns) / (times[-1] - times[turns]),
         megabytes_per_sample=stats["read_bytes"] / stats["samples"] / 1e6,
         milliseconds_per_sample=each,
-        advice=_advice(dataset, pipeline, workers, each),
+        trials=tried,
+        advice=advice_on(notable, tried, short_side, workers),
     )
 
 
-def _advice(
-    dataset: Dataset, pipeline: Sequence[Transform], workers: int, each: dict[str, float]
-) -> list[str]:
-    def is_notable(name: str) -> bool:
-        return each.get(name, 0) > _NOTABLE_SHARE * sum(each.values())
+def _smaller_side(dataset: Dataset, pipeline: Sequence[Transform]) -> int | None:
+    """The short side that the pipeline needs of a typical video, if that is much less than it has."""
+    table = table_of(subset_of(dataset), ("width", "height"))
+    width, height = (float(np.median(column)) for column in table.values())
+    resize = next((stage for stage in pipeline if isinstance(stage, Resize)), None)
+    if not (resize and (side := min(width, height))):
+        return None
+    wanted = np.max(resize.short_side or 0), resize.width or 0, resize.height or 0
+    scale = np.divide(wanted, (side, width, height)).max()
+    return int(np.ceil(scale * side)) if 0 < scale < 0.8 else None
 
-    table = table_of(subset_of(dataset), ("width", "height", "keyframe_interval"))
-    width, height, interval = (float(np.median(column)) for column in table.values())
-    advice, causes, option = [], [], ""
-    if interval > _SHORT_GOP:
-        causes.append(f"keyframes are about {interval:.0f} frames apart")
-    for stage in pipeline:
-        if isinstance(stage, Resize) and min(width, height):
-            side = np.max(stage.short_side or 0)
-            scale = max(
-                side / min(width, height), (stage.width or 0) / width, (stage.height or 0) / height
-            )
-            if 0 < scale < 0.8:
-                causes.append(f"{width:.0f}x{height:.0f} frames are decoded only to be scaled down")
-                option = f" --short-side {np.ceil(scale * min(width, height)):.0f}"
-    if causes and is_notable("Decode"):
+
+def _ways_to_decode_less(tried: dict[str, Trial], short_side: int | None) -> list[str]:
+    flags = "--transcode" + f" --short-side {short_side}" * bool(short_side)
+    ways = {
+        "h264": f"Pack with {flags}",
+        "mpeg2": f"Pack with {flags} --codec mpeg2",
+        "repeats": f"If a batch may hold {REPEATS} clips of one video, give the Loader "
+        f"repeats={REPEATS}",
+        "latents": "If your model trains on a frozen VAE's latents, cache them with compute_layer",
+    }
+    lines = []
+    for name, way in ways.items():
+        rival = max(1, tried["h264"].gain) if name == "mpeg2" and "h264" in tried else 1
+        if (trial := tried.get(name)) and trial.gain >= _NOTABLE_GAIN * rival:
+            room = f", in {trial.size:.1f} times the room" if trial.size else ""
+            lines.append(f"{way}: in a trial, that was {trial.gain:.1f} times as fast{room}.")
+    return lines
+
+
+def advice_on(
+    notable: Container[str], tried: dict[str, Trial], short_side: int | None, workers: int
+) -> list[str]:
+    """`notable` names the stages that take much of the time."""
+    advice = _ways_to_decode_less(tried, short_side)
+    if "Decode" in notable and not tried:
         advice.append(
-            f"Decoding is dear, as {' and '.join(causes)}. Pack with --transcode{option}."
+            "The videos are too long for a trial of --transcode and repeats. Pack a short one, and "
+            "run this on that."
         )
-    if is_notable("waiting for storage"):
+    if "waiting for storage" in notable:
         advice.append(
             "Workers wait for storage. Raise the loader's prefetch, or give the "
             "dataset a cache_dir."
         )
-    if is_notable("Normalize"):
+    if "Normalize" in notable:
         advice.append(
             "Floats are made on the CPU. Give the preset a device, so that the GPU does it."
         )

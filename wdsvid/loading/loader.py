@@ -56,6 +56,10 @@ class Loader:
         num_workers: The number of workers. With 0, the training process does the work.
         worker_kind: Whether a worker is a "process" or a "thread". A thread needs no fork or
             pickling, but shares the interpreter's lock with the training loop.
+        persistent_workers: Whether workers go straight on to the next epoch, so that it begins
+            without a wait. They end when the loader is dropped. By default they do if all the
+            stages that they run are built in and there is no `collate_fn`, because a function of
+            yours would not see a global variable that changes between epochs.
         seed: With the epoch, it decides the order and every random draw. Give all ranks the same.
         shuffle: Whether each epoch has another order. False keeps the dataset's.
         rank: This process's number among those that share the data. By default it is torch's, so
@@ -65,7 +69,7 @@ class Loader:
             one.
         drop_last: Whether an epoch ends at the last whole global batch. By default it is as
             `shuffle`. False is for evaluation: every sample comes once, and each batch has
-            `__padding__`, which is true for the repeats that keep the ranks level.
+            `__padding__`, which is true for the extra samples that keep the ranks level.
         drop_unusable: Whether samples that the pipeline cannot use are left out, or are an error.
             By default it is as `drop_last`.
         weights: Each dataset's share of an epoch. By default the shares follow their sizes.
@@ -76,6 +80,9 @@ class Loader:
         epoch_size: The number of samples in an epoch. By default it is that of the usable samples
             whose weight is above 0.
         replacement: Whether each sample is drawn independently. It needs `shuffle`.
+        repeats: How many draws in a row each sample gets, each with its own seed. Those in one
+            rank's batch share a read and a decode. `batch_size` and `epoch_size` count draws, so an
+            epoch is by default this many times as long.
         buckets: Clip shapes, each a `Bucket` with its own batch size. Every video goes to one, and
             all ranks take the same bucket at each step.
         collate_fn: A function that makes a batch from a list of samples, in place of stacking them.

@@ -192,9 +192,8 @@ class Dataset(Displayable):
             draws = np.frombuffer(b"".join(one.digest()[:4] for one in hashes), "<u4") / 2**32
             return [present & (draws >= fraction), present & (draws < fraction)]
 
-        training, validation = copy.copy(self), copy.copy(self)
-        training._subset, validation._subset = self._subset.divide(sides, 2)
-        return training, validation
+        training, validation = self._subset.divide(sides, 2)
+        return with_subset(self, training), with_subset(self, validation)
 
     def without(self, keys_or_positions: Iterable[str | int]) -> "Dataset":
         """Leave some samples out.
@@ -295,9 +294,7 @@ class Dataset(Displayable):
             chosen[present] = kept[starts[index.numbers.start] : starts[index.numbers.stop]]
             return [chosen]
 
-        rest = copy.copy(self)
-        (rest._subset,) = self._subset.divide(choose, 1)
-        return rest
+        return with_subset(self, self._subset.divide(choose, 1)[0])
 
     @overload
     def __getitem__(self, key_or_position: str | int) -> Sample: ...
@@ -381,3 +378,9 @@ def table_of(subset: Subset, names: Iterable[str]) -> dict[str, Any]:
 def subset_of(dataset: Dataset) -> Subset:
     """This is for the loader, and keeps `Dataset`'s public surface small."""
     return dataset._subset
+
+
+def with_subset(dataset: Dataset, subset: Subset) -> Dataset:
+    other = copy.copy(dataset)
+    other._subset = subset
+    return other

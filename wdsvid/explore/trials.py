@@ -1,0 +1,98 @@
+"""Trying the ways of decoding less on a copy of a few videos, to learn what each would gain."""
+
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+
+from wdsvid.computing.run import compute_layer
+from wdsvid.errors import Error
+from wdsvid.loading.loader import Loader
+from wdsvid.loading.order.selection import select
+from wdsvid.loading.order.shuffles import ORDER_VERSION
+from wdsvid.loading.runtime.pipeline import Pipeline
+from wdsvid.packing.run import pack
+from wdsvid.shards.dataset import Dataset, subset_of, table_of, with_subset
+from wdsvid.shards.format.sample import Sample
+from wdsvid.stages import Load
+from wdsvid.stages.base import Transform
+from wdsvid.stages.tensors import each_tensor
+
+REPEATS = 4  # Also the batch size of every trial.
+_CODECS: tuple[Literal["h264", "mpeg2"], ...] = "h264", "mpeg2"
+_MOST_VIDEOS, _MOST_PIXELS = 3, 10**9  # That is 16 seconds of 1080p, which is re-encoded twice.
+_PIXELS_A_LATENT = 48  # As in Wan's and CogVideoX's VAEs.
+_LAYER = "bench"
+
+
+@dataclass(frozen=True)
+class Trial:
+    gain: float  # How many times as fast a sample comes.
+    size: float | None = None  # Of the shards, over their present size.
+
+
+def trials(
+    dataset: Dataset, pipeline: Sequence[Transform], short_side: int | None, seconds: float
+) -> dict[str, Trial]:
+    """By "repeats", "h264", "mpeg2" and "latents". What these videos do not allow is left out."""
+    if not (few := _few_videos(dataset, pipeline)):
+        return {}
+    with tempfile.TemporaryDirectory() as scratch:
+        plain, sizes = Path(scratch, "plain"), {}
+        options: dict[str, Any] = {"workers": 1, "strict": True, "quiet": True}
+        size = pack(few, plain, **options).size_bytes
+        loaders = {"now": _batches(plain, pipeline), "repeats": _batches(plain, pipeline, REPEATS)}
+        for codec in _CODECS:
+            with suppress(Error):  # Such as a dataset whose arrays were computed from its pixels.
+                out, how = Path(scratch, codec), {"codec": codec, "short_side": short_side}
+                sizes[codec] = pack(plain, out, transcode=True, **how, **options).size_bytes / size
+                loaders[codec] = _batches(out, pipeline)
+        with suppress(Error):
+            compute_layer(plain, _LAYER, _stand_in_encoder, pipeline, quiet=True)
+            loaders["latents"] = _batches(Dataset(plain, layers=_LAYER), [Load(_LAYER)])
+        spent = _seconds_in_turns(loaders, seconds)
+    now = spent.pop("now")
+    return {name: Trial(now / its, sizes.get(name)) for name, its in spent.items()}
+
+
+def _few_videos(dataset: Dataset, pipeline: Sequence[Transform]) -> Dataset:
+    (subset,), _ = select(subset_of(dataset), [Pipeline.of(pipeline).stages], (), ORDER_VERSION)
+    frames, width, height = table_of(subset, ("frames", "width", "height")).values()
+    pixels = frames * width * height
+    fitting = np.flatnonzero(pixels <= _MOST_PIXELS)
+    drawn = np.random.default_rng(0).choice(fitting, min(len(fitting), _MOST_VIDEOS), False)
+    is_left_out = np.ones(len(pixels), bool)
+    is_left_out[drawn[np.cumsum(pixels[drawn]) <= _MOST_PIXELS]] = False
+    return with_subset(dataset, subset).without(is_left_out)
+
+
+def _batches(
+    data: Path | Dataset, pipeline: Sequence[Transform], repeats: int = 1
+) -> Iterator[Any]:
+    """The first is taken now, as it costs more than the others."""
+    loader = Loader(data, pipeline, REPEATS, repeats=repeats, epoch_size=10**9, prefetch=0)
+    next(batches := iter(loader))
+    return batches
+
+
+def _stand_in_encoder(batch: Sample) -> dict[str, torch.Tensor]:
+    counts: list[int] = []
+    each_tensor(lambda tensor: counts.append(tensor.numel()), batch)
+    return {_LAYER: torch.randn(1, max(counts, default=0) // _PIXELS_A_LATENT + 1).bfloat16()}
+
+
+def _seconds_in_turns(loaders: dict[str, Iterator[Any]], seconds: float) -> dict[str, float]:
+    """For equally many batches. In turns, so that a change in the machine's speed hits all alike."""
+    spent = dict.fromkeys(loaders, 0.0)
+    while not all(spent.values()) or sum(spent.values()) < seconds:
+        for name, batches in loaders.items():
+            began = time.perf_counter()
+            next(batches)
+            spent[name] += time.perf_counter() - began
+    return spent
