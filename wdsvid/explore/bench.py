@@ -66,7 +66,7 @@ def bench(
 
 
 def _smaller_side(dataset: Dataset, pipeline: Sequence[Transform]) -> int | None:
-    """The short side that the pipeline needs of a typical video, if that is much less than it has."""
+    """The short side that the pipeline needs of a typical video, if it has much more."""
     table = table_of(subset_of(dataset), ("width", "height"))
     width, height = (float(np.median(column)) for column in table.values())
     resize = next((stage for stage in pipeline if isinstance(stage, Resize)), None)

@@ -88,7 +88,7 @@ def _stand_in_encoder(batch: Sample) -> dict[str, torch.Tensor]:
 
 
 def _seconds_in_turns(loaders: dict[str, Iterator[Any]], seconds: float) -> dict[str, float]:
-    """For equally many batches. In turns, so that a change in the machine's speed hits all alike."""
+    """For equally many batches, in turns, so that a busy machine slows all alike."""
     spent = dict.fromkeys(loaders, 0.0)
     while not all(spent.values()) or sum(spent.values()) < seconds:
         for name, batches in loaders.items():
