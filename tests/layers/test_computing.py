@@ -206,6 +206,27 @@ def test_a_change_is_refused_unless_it_overwrites(shards, tmp_path, change, name
     assert tree(shards / "layers/vae") == tree(tmp_path / "fresh")
 
 
+def test_a_refusal_names_just_the_first_difference(shards):
+    def refusal(dataset=shards, **change):
+        with pytest.raises(wdsvid.UsageError, match="give overwrite=True") as raised:
+            compute(dataset, **change)
+        return str(raised.value).partition(", whose ")[2].partition(". To replace it")[0]
+
+    compute(shards)
+    other = wdsvid.Bucket(height=24, width=40, frames=16, global_batch_size=4, where="label > 1")
+    had = "buckets had Bucket(height=24, width=40, frames=21) where this call has"
+    assert refusal(buckets=BUCKETS[:1]) == f"{had} no more"
+    assert refusal(buckets=[BUCKETS[0], other]) == (
+        f"{had} Bucket(height=24, width=40, frames=16, where='label > 1')"
+    )
+    assert refusal(pipeline=lambda bucket: [*pixels(bucket), stages.Normalize()]) == (
+        f"pipeline had no more where this call has {stages.Normalize()!r}"
+    )
+    assert refusal(version="2") == 'version was "" and is now "2"'
+    wdsvid.add_layer(shards, "new", [{"source": "03.mp4", "caption": "x"}], quiet=True)
+    assert refusal(wdsvid.Dataset(shards, layers="new")).startswith("input layers were others")
+
+
 def test_overwrite_computes_again_though_nothing_recorded_has_changed(shards):
     for level in (1, 2):
         compute(shards, encode=lambda b, n=level: {"n": [n] * len(b["source"])}, overwrite=True)

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -171,8 +172,8 @@ class LayerJob:
         for name in {**self.recipe, **earlier}:
             if (old := earlier.get(name)) != (new := self.recipe.get(name)):
                 raise UsageError(
-                    f"{self.folder.location}: {what} already exists there, whose {name} was "
-                    f"{json.dumps(old)} and is now {json.dumps(new)}. {REPLACE}"
+                    f"{self.folder.location}: {what} already exists there, whose "
+                    f"{_difference(name, old, new)}. {REPLACE}"
                 )
 
     def _rows_of(self, cover: Cover | None) -> dict[int, LayerRow]:
@@ -248,6 +249,24 @@ class LayerJob:
             retired=[*earlier.retired, earlier.index] if earlier else [],
         )
         return cover, index
+
+
+def _difference(name: str, old: Any, new: Any) -> str:
+    """Of two lists in a recipe, only the first bucket or stage that differs is shown."""
+    if name == "input layers":
+        return "input layers were others, or were made in another way"
+    if not (isinstance(old, list) and isinstance(new, list)):
+        return f"{name} was {json.dumps(old)} and is now {json.dumps(new)}"
+    if name == "buckets":
+        old, new = ([*map(_bucket_in_words, its)] for its in (old, new))
+    while isinstance(old, list) and isinstance(new, list):
+        old, new = next(((a, b) for a, b in zip_longest(old, new) if a != b), (None, None))
+    return f"{name} had {old or 'no more'} where this call has {new or 'no more'}"
+
+
+def _bucket_in_words(bucket: list[Any]) -> str:
+    named = zip(("height", "width", "frames", "where"), bucket, strict=False)
+    return f"Bucket({', '.join(f'{name}={one!r}' for name, one in named if one is not None)})"
 
 
 def task_mark(task: int, tasks: int) -> str:
