@@ -1,6 +1,5 @@
-"""Checking a dataset, and making its indexes and manifest again from its tars."""
+"""Checking a dataset against its manifest, its indexes and its checksums."""
 
-import hashlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,32 +14,26 @@ from wdsvid.media.read.audio import read_audio
 from wdsvid.media.read.decode import decode_frames
 from wdsvid.media.streams import VideoStream
 from wdsvid.packing.executors import Death, ProcessPool
-from wdsvid.packing.finish import publish_manifest, tidy
 from wdsvid.packing.layers.inspecting import cover_problems, covers_to_check, layer_names
-from wdsvid.packing.locks import Locks
-from wdsvid.packing.output import Output, explaining_failures
-from wdsvid.packing.ownership import listed_shards
-from wdsvid.packing.state import OUTLINE_NAME
 from wdsvid.packing.terminal import progress_bar
 from wdsvid.shards.catalog import Catalog
 from wdsvid.shards.format.blocks import RESTORE
 from wdsvid.shards.format.facts import FIELD_KINDS, NUMBER_COLUMNS, TEXT_COLUMNS, facts_of
 from wdsvid.shards.format.field_lookup import fields_location
-from wdsvid.shards.format.fields_tar import FieldsIndex, FieldsTar, TarFile, write_fields_index
+from wdsvid.shards.format.fields_tar import FieldsIndex, FieldsTar, TarFile
 from wdsvid.shards.format.foreign import ForeignTar, shard_file
-from wdsvid.shards.format.index import PAGE_ROWS, Index, index_location
-from wdsvid.shards.format.manifest import MANIFEST_NAME, Shard, check_shard_name
-from wdsvid.shards.format.sample import MEMBERS, Sample, check_members, read_sample, sample_name
+from wdsvid.shards.format.index import PAGE_ROWS, Index
+from wdsvid.shards.format.manifest import Shard
+from wdsvid.shards.format.sample import Sample, check_members, read_sample, sample_name
 from wdsvid.shards.format.stored_fields import StoredVideo
 from wdsvid.shards.format.tar_members import Places, members_at, tar_samples
-from wdsvid.shards.format.writer import indexed
 from wdsvid.sources.tar_listing import list_tar
 from wdsvid.storage.faults import given_up
 from wdsvid.storage.paths import stamp_of
-from wdsvid.storage.ranges import Bytes, File, FileBytes, chunks
+from wdsvid.storage.ranges import File, FileBytes, sha256_of
 from wdsvid.storage.store import Store
 
-_PATIENCE_SECONDS = 600
+PATIENCE_SECONDS = 600
 _REINDEX = "Make it again with `wdsvid index`."
 
 
@@ -64,7 +57,7 @@ def verify(location: str, deep: bool, workers: int, layers: Sequence[str] = ()) 
     shards = (catalog := Catalog([location], Store())).shards
     verdict = Verdict(len(shards), sum(shard.count for shard in shards))
     with (
-        ProcessPool(max(1, min(workers, len(shards))), _PATIENCE_SECONDS) as pool,
+        ProcessPool(max(1, min(workers, len(shards))), PATIENCE_SECONDS) as pool,
         progress_bar("Verifying", len(shards), False) as advance,
     ):
         for shard, problems in pool.map(partial(problems_of, deep), shards):
@@ -78,7 +71,9 @@ def verify(location: str, deep: bool, workers: int, layers: Sequence[str] = ()) 
                 Problem(layer, None, one) for one in _of_layer(catalog, layer, pool)
             )
     if not verdict.problems:
-        verdict.problems += _repeats(shards, lambda number: catalog.index(number).column("key"))
+        verdict.problems += repeated_keys(
+            shards, lambda number: catalog.index(number).column("key")
+        )
     return verdict
 
 
@@ -90,7 +85,9 @@ def _of_layer(catalog: Catalog, layer: str, pool: ProcessPool) -> Iterator[str]:
         yield str(error)
 
 
-def _repeats(shards: Sequence[Shard], keys_of: Callable[[int], list[str]]) -> Iterator[Problem]:
+def repeated_keys(
+    shards: Sequence[Shard], keys_of: Callable[[int], list[str]]
+) -> Iterator[Problem]:
     """One problem for each shard that has a key of an earlier one, or one key twice."""
     hashes = [np.fromiter(map(hash, keys_of(n)), np.int64) for n in range(len(shards))]
     ordered = np.sort(np.concatenate([np.zeros(0, np.int64), *hashes]))
@@ -111,19 +108,13 @@ def _repeats(shards: Sequence[Shard], keys_of: Callable[[int], list[str]]) -> It
             )
 
 
-def _whole(location: str) -> FileBytes:
+def whole_tar(location: str) -> FileBytes:
     try:
         return FileBytes(File(location), 0, stamp_of(location, Store()).size)
     except (FileNotFoundError, MissingFileError) as error:
         raise MissingFileError(f"{location}: the file is missing. Check the path.") from error
     except OSError as error:
         raise given_up(location, error) from error
-
-
-def _sha256(data: Bytes) -> str:
-    digest = hashlib.sha256()
-    deque(map(digest.update, chunks(data)), maxlen=0)
-    return digest.hexdigest()
 
 
 def problems_of(deep: bool, shard: Shard) -> list[Problem]:
@@ -134,8 +125,8 @@ def problems_of(deep: bool, shard: Shard) -> list[Problem]:
         problems.append(_problem(location, error, key))
 
     try:
-        data = replace(_whole(location), file=shard_file(location, Store(), shard.foreign))
-        is_intact = data.size == shard.size and _sha256(data) == shard.sha256
+        data = replace(whole_tar(location), file=shard_file(location, Store(), shard.foreign))
+        is_intact = data.size == shard.size and sha256_of(data) == shard.sha256
         if shard.foreign:
             _check_listing(shard.foreign)
     except Error as error:
@@ -203,8 +194,8 @@ def _field_problems(deep: bool, shard: Shard, samples: Iterable[Sample]) -> Iter
         return _problem(location, error, key)
 
     try:
-        data = _whole(location)
-        found = TarFile(data.size, _sha256(data))
+        data = whole_tar(location)
+        found = TarFile(data.size, sha256_of(data))
         places = dict(tar_samples(data))
     except Error as error:
         yield problem(error)
@@ -280,83 +271,3 @@ def _decode_all(sample: Sample) -> None:
         part.detections()
         part.keypoints()
         deque((mask.pixels() for mask in stored_masks(part, frames) if mask), maxlen=0)
-
-
-def reindex(location: str, workers: int) -> list[Shard]:
-    """Nothing is written unless every tar is sound."""
-    output = Output(location)
-    if output.read(OUTLINE_NAME) is not None:
-        raise Error(f"{output.location}: it holds an unfinished pack. Run that again to finish it.")
-    listed = listed_shards(output) or {}
-    places = {name: place for place, name in enumerate(listed)}  # Checkpoints depend on the order.
-    names = [name for name in output.files() if name.endswith(".tar")]
-    names.sort(key=lambda name: places.get(name, len(places)))
-    if not names:
-        raise Error(f"{output.location}: it has no tars. Give the folder that `wdsvid pack` wrote.")
-    for name in names:
-        with about(output.location):
-            check_shard_name(name)
-    with (
-        ProcessPool(min(workers, len(names)), _PATIENCE_SECONDS) as pool,
-        progress_bar("Indexing", len(names), False) as advance,
-    ):
-        results = []
-        for name, result in pool.map(partial(_index_of, output.location), names):
-            if isinstance(result, Death):
-                raise Error(f"{output.location}/{name}: {result.cause}")
-            known = replace(listed[name], location=name).tars if name in listed else {}
-            for its_name, tar in reversed(result[0].tars.items()):
-                if known.get(its_name, tar).sha256 != tar.sha256:
-                    raise Error(
-                        f"{output.location}/{its_name}: it is not the shard that {MANIFEST_NAME} "
-                        f"lists. Copy it again; or, if the tars are right, remove {MANIFEST_NAME} "
-                        "and run this again."
-                    )
-            results.append(result)
-            advance(1)
-    shards = [shard for shard, _, _ in results]
-    for problem in _repeats(shards, lambda number: results[number][2].split("\0")):
-        raise Error(f"{output.location}/{problem.cause}")
-    with explaining_failures(output.location), Locks(output) as locks, locks.setting_up():
-        locks.hold_plan(alone=True)
-        if listed != (listed_shards(output) or {}) or output.has(OUTLINE_NAME):
-            raise Error(f"{output.location}: it changed while it was indexed. Try again.")
-        with output.scratch("all") as scratch:
-            for _, indexes, _ in results:
-                for name, index in indexes.items():
-                    output.write(index_location(name), index, scratch)
-            publish_manifest(output, shards, scratch)
-        tidy(output)
-    return shards
-
-
-def _index_of(folder: str, name: str) -> tuple[Shard, dict[str, bytes], str]:
-    """The shard, the index of each of its tars, and its keys."""
-    location = f"{folder}/{name}"
-    data, facts, places, wanted = _whole(location), [], [], {}
-    with about(location):
-        samples = list(tar_samples(data))
-        if not samples:
-            raise Error("it has no samples. Remove it.")
-    for key, its_places in samples:
-        members = members_at(data.file, its_places)
-        with about(sample_name(location, key)):
-            facts += (rows := facts_of(location, key, members))
-            check_members(members)
-        places += [[its_places[suffix] for suffix in MEMBERS]] * len(rows)
-        if rows[0][FIELD_KINDS] != "{}":
-            wanted[key] = its_places
-    keys = "\0".join(row["key"] for row in facts)
-    shard, index = indexed(name, facts, places, data.size, _sha256(data))
-    if not wanted:
-        return shard, {name: index}, keys
-    layer = _whole(fields_location(location))
-    with about(layer.file.location):
-        found = dict(tar_samples(layer))
-    for key, its_places in wanted.items():
-        fields = read_sample(location, key, members_at(data.file, its_places))["fields"]
-        with about(sample_name(layer.file.location, key)):
-            fields.adopt(members_at(layer.file, found.get(key, {}))).check()
-    tar = TarFile(layer.size, _sha256(layer))
-    indexes = {name: index, fields_location(name): write_fields_index(found, tar, shard.sha256)}
-    return replace(shard, fields=tar), indexes, keys

@@ -1,5 +1,6 @@
 """Runs of bytes that can be read in any order, from any process."""
 
+import hashlib
 import io
 import mmap
 import os
@@ -220,6 +221,13 @@ def chunks(data: Bytes) -> Iterator[bytes]:
 
 def crc_of(data: Bytes) -> int:
     return reduce(lambda crc, chunk: crc32(chunk, crc), chunks(data), 0)
+
+
+def sha256_of(data: Bytes) -> str:
+    digest = hashlib.sha256()
+    for chunk in chunks(data):
+        digest.update(chunk)
+    return digest.hexdigest()
 
 
 def all_of(data: Bytes) -> bytes:

@@ -1,1 +1,1 @@
-"""`wdsvid index`: making the tars of other programs a dataset, without copying them."""
+"""`wdsvid index`: making tars a dataset where they lie, whether other programs' or wdsvid's."""

@@ -14,6 +14,7 @@ from wdsvid.media.ingest.selection import Choice
 from wdsvid.packing.executors import ProcessPool, usable_cores
 from wdsvid.packing.finish import load_receipts
 from wdsvid.packing.indexing.plan import TarJob, TarPlan, tars_at
+from wdsvid.packing.indexing.rebuilding import reindex
 from wdsvid.packing.indexing.supplements import SupplementMaker
 from wdsvid.packing.on_ray import run_on_ray, shared_output
 from wdsvid.packing.output import Output, explaining_failures
@@ -24,7 +25,6 @@ from wdsvid.packing.settings import Settings
 from wdsvid.packing.shard_work import ShardMaker
 from wdsvid.packing.state import Outline, Receipt
 from wdsvid.packing.terminal import announce, progress_bar
-from wdsvid.packing.verify import reindex
 from wdsvid.shards.format.tar_members import tar_samples
 from wdsvid.sources.field_options import field_options
 from wdsvid.sources.layouts.packed import is_packed

@@ -1,6 +1,5 @@
 """Listing a dataset's layers, and checking every byte of one."""
 
-import hashlib
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from wdsvid.shards.layers.layer import Layer
 from wdsvid.shards.layers.manifest import LAYERS_FOLDER, MAKE_AGAIN, NAME, Cover
 from wdsvid.storage.locations import Location, split
 from wdsvid.storage.paths import listing, path_of, reading, stamp_of
-from wdsvid.storage.ranges import File, FileBytes, chunks
+from wdsvid.storage.ranges import File, FileBytes, sha256_of
 from wdsvid.storage.store import Store
 
 
@@ -74,12 +73,10 @@ def cover_problems(found: tuple[str, Cover]) -> list[str]:
     except Error as error:
         problems.append(str(error))
     for tar in cover.tars:
-        location, digest = f"{folder}/{tar.url}", hashlib.sha256()
+        location = f"{folder}/{tar.url}"
         try:
             with in_layer(location), reading(location):
-                for chunk in chunks(FileBytes(File(location), 0, stamp_of(location).size)):
-                    digest.update(chunk)
-                if digest.hexdigest() != tar.sha256:
+                if sha256_of(FileBytes(File(location), 0, stamp_of(location).size)) != tar.sha256:
                     raise Error(f"it fails its checksum. {MAKE_AGAIN}")
         except Error as error:
             problems.append(str(error))
