@@ -33,7 +33,7 @@ from wdsvid.packing.layers.writing import (
 )
 from wdsvid.packing.on_ray import run_on_ray
 from wdsvid.packing.output import STATE_FOLDER
-from wdsvid.packing.run import parse_task
+from wdsvid.packing.tasks import parse_task
 from wdsvid.shards.dataset import Dataset, subset_of
 from wdsvid.shards.layers.manifest import Cover
 from wdsvid.shards.subset import Subset
@@ -199,8 +199,8 @@ class _Computer:
     ) -> list[RunReceipt]:
         if not self.ray:
             return self.encoder.make(runs, scratch, advance)
-        address, receipts = None if self.ray is True else self.ray, []
-        for run, receipt in run_on_ray(address, self.encoder.make_on_worker, runs, self.gpus):
+        receipts = []
+        for run, receipt in run_on_ray(self.ray, self.encoder.make_on_worker, runs, self.gpus):
             receipts.append(receipt)
             advance(len(run.rows))
         return receipts

@@ -24,6 +24,7 @@ Result = TypeVar("Result")
 
 _JOBS_AHEAD = 8  # For each worker, so that one long video does not idle the others.
 _ATTEMPTS = 2  # A worker may also be killed for reasons that are not its job's.
+_LONGEST_ALARM = 2**31 - 1  # Seconds.
 
 
 def usable_cores() -> int:
@@ -42,7 +43,8 @@ class ProcessPool:
     """Each worker process is fed by a thread, so they go on while the caller writes a shard."""
 
     def __init__(self, workers: int, patience_seconds: int) -> None:
-        self._patience, self._is_closed, self._starting = patience_seconds, False, threading.Lock()
+        self._patience = min(int(patience_seconds), _LONGEST_ALARM)
+        self._is_closed, self._starting = False, threading.Lock()
         self._workers = [self._start() for _ in range(workers)]
         self._idle: SimpleQueue[int] = SimpleQueue()
         for number in range(workers):

@@ -29,17 +29,18 @@ _STORAGE_SETTING = re.compile(
 
 
 def make_on_ray(
-    address: str | None, output: Output, plan: Plan, numbers: list[int], timeout: int
+    where: str | bool, output: Output, plan: Plan, numbers: list[int], timeout: int
 ) -> Iterator[tuple[int, Receipt]]:
     work = partial(_make, output.location, plan.identity, plan.settings, timeout)
     shards = ((number, list(plan.jobs(number))) for number in numbers)
-    return ((number, receipt) for (number, _), receipt in run_on_ray(address, work, shards))
+    return ((number, receipt) for (number, _), receipt in run_on_ray(where, work, shards))
 
 
 def run_on_ray(
-    address: str | None, work: Callable[[Item], Result], items: Iterable[Item], gpus: float = 0
+    where: str | bool, work: Callable[[Item], Result], items: Iterable[Item], gpus: float = 0
 ) -> Iterator[tuple[Item, Result]]:
-    """Yield results as they come. With no `address`, Ray finds a cluster or starts one."""
+    """Yield results as they come. `where` is an address, or True to find or start a cluster."""
+    address = None if where is True else where
     ray = require("ray", "ray")
     is_ours = not ray.is_initialized()
     pending: dict[Any, Item] = {}

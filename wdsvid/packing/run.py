@@ -1,6 +1,5 @@
 """`pack`: from videos and annotations to a dataset."""
 
-import re
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -23,6 +22,7 @@ from wdsvid.packing.settings import Settings, parse_rate
 from wdsvid.packing.shard_work import ShardMaker
 from wdsvid.packing.state import Outline
 from wdsvid.packing.summary import IndexSummary, Summary, summarise, unused_pngs
+from wdsvid.packing.tasks import parse_task
 from wdsvid.packing.terminal import announce, progress_bar
 from wdsvid.shards.dataset import Dataset, subset_of
 from wdsvid.shards.format.manifest import MANIFEST_NAME
@@ -32,8 +32,6 @@ from wdsvid.sources.origins import MediaFile, PackedSample
 from wdsvid.sources.parsing.text import check_encoding
 from wdsvid.sources.record import Options, Record
 from wdsvid.storage.locations import Location, Locations, parse_size
-
-LONGEST_TIMEOUT = 2**31 - 1
 
 
 def pack(
@@ -210,7 +208,7 @@ def pack(
     session = Session(
         output=output,
         workers=workers,
-        timeout=min(int(timeout), LONGEST_TIMEOUT),
+        timeout=timeout,
         task=parse_task(task),
         ray=ray,
         overwrite=overwrite,
@@ -317,12 +315,3 @@ def _transcode(is_wanted: bool, **given: Any) -> Transcode | None:
     if "fps" in given:
         given["fps"] = parse_rate(given["fps"], "fps")
     return Transcode(**given) if is_wanted else None
-
-
-def parse_task(task: str | None) -> tuple[int, int] | None:
-    if task is None:
-        return None
-    match = re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", str(task))
-    if not match or int(match[1]) >= int(match[2]):
-        raise UsageError(f"the task is {task!r}; give I/N with I from 0 to N - 1, such as 0/8.")
-    return int(match[1]), int(match[2])

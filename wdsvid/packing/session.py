@@ -229,9 +229,8 @@ class Session:
         with progress_bar("Packing", sum(map(plan.job_count, numbers)), self.quiet) as advance:
             advance(sum(map(plan.job_count, receipts)))
             if self.ray:
-                address = None if self.ray is True else self.ray
                 for number, receipt in make_on_ray(
-                    address, self.output, plan, lacking, self.timeout
+                    self.ray, self.output, plan, lacking, self.timeout
                 ):
                     receipts[number] = receipt
                     for refusal in receipt.refusals:

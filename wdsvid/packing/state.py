@@ -10,6 +10,7 @@ from wdsvid.errors import Error
 from wdsvid.packing.output import STATE_FOLDER, Output, shard_name
 from wdsvid.packing.ownership import is_present
 from wdsvid.packing.plan import Plan
+from wdsvid.packing.tasks import task_share
 from wdsvid.shards.format.fields_tar import TarFile
 from wdsvid.shards.format.foreign import ForeignTar
 from wdsvid.shards.format.manifest import Shard
@@ -108,9 +109,7 @@ class Outline:
         return [*map(shard_name, self.shards)]
 
     def share_of(self, task: int) -> range:
-        """The shares differ by at most one shard."""
-        start, stop = (-(-n * self.shard_count // self.tasks) for n in (task, task + 1))
-        return self.shards[start:stop]
+        return task_share(self.shards, task, self.tasks)
 
     def difference_from(self, earlier: "Outline") -> str:
         for name, value in self.settings.items():

@@ -19,11 +19,12 @@ from wdsvid.packing.indexing.supplements import SupplementMaker
 from wdsvid.packing.on_ray import run_on_ray, shared_output
 from wdsvid.packing.output import Output, explaining_failures
 from wdsvid.packing.ownership import listed_shards
-from wdsvid.packing.run import LONGEST_TIMEOUT, conclude, parse_task
+from wdsvid.packing.run import conclude
 from wdsvid.packing.session import Session, holds_index
 from wdsvid.packing.settings import Settings
 from wdsvid.packing.shard_work import ShardMaker
 from wdsvid.packing.state import Outline, Receipt
+from wdsvid.packing.tasks import parse_task
 from wdsvid.packing.terminal import announce, progress_bar
 from wdsvid.shards.format.tar_members import tar_samples
 from wdsvid.sources.field_options import field_options
@@ -83,7 +84,7 @@ def index(
         session = _IndexSession(
             output=output,
             workers=workers,
-            timeout=min(timeout, LONGEST_TIMEOUT),
+            timeout=timeout,
             task=parse_task(task),
             ray=ray,
             overwrite=overwrite,
@@ -157,9 +158,7 @@ class _IndexSession(Session):
         if self.ray:
             work = partial(_on_ray, output.location, maker_in, self.timeout)
             with progress_bar("Indexing tars", len(lacking), False) as advance:
-                for job, receipt in run_on_ray(
-                    None if self.ray is True else self.ray, work, lacking
-                ):
+                for job, receipt in run_on_ray(self.ray, work, lacking):
                     receipts[job.number] = receipt
                     for refusal in () if receipt.is_kept else receipt.refusals:
                         announce(refusal)

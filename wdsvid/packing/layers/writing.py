@@ -16,6 +16,7 @@ from wdsvid.packing.layers.folder import Journal, LayerFolder
 from wdsvid.packing.layers.runs import RECEIPT_PREFIX, Run, RunReceipt, file_name
 from wdsvid.packing.locks import Locks
 from wdsvid.packing.output import STATE_FOLDER, explaining_failures
+from wdsvid.packing.tasks import task_share
 from wdsvid.packing.terminal import progress_bar
 from wdsvid.shards.catalog import Catalog, each
 from wdsvid.shards.format.blocks import INDEX_SUFFIX, BlockReader
@@ -103,9 +104,8 @@ class LayerJob:
                     folder.tidy()
             if runs is None:
                 return LayerSummary(folder.location, sum(one.nsamples for one in kept.covers))
-            start, stop = (-(-n * len(runs) // tasks) for n in (task, task + 1))
-            locks.hold_shards(range(start, stop))
-            share = runs[start:stop]
+            locks.hold_shards(numbers := task_share(range(len(runs)), task, tasks))
+            share = [runs[number] for number in numbers]
             receipts = self._receipts(share)
             lacking = [run for run, receipt in zip(share, receipts, strict=True) if not receipt]
             total, left = (sum(len(run.rows) for run in some) for some in (share, lacking))
