@@ -107,8 +107,9 @@ class Assembler:
             settings = (self.settings.transcode or wanted).as_dict()
         media = parts.whole or self._join(record, parts)
         listed = listed if "miscounted" in parts.remarks else 0
-        media = replace(media, listed_frames=listed, transcode=settings or None)
-        media = replace(media, is_image=parts.is_image)
+        media = replace(
+            media, listed_frames=listed, transcode=settings or None, is_image=parts.is_image
+        )
         end = parts.start + media.video.duration
         count, step = parts.source_frames, 1 / parts.fps
         timeline = parts.timeline or (clock(count, step) if count else media.video)

@@ -1,6 +1,5 @@
 """From a receipt for every planned shard to a dataset."""
 
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import NoReturn
@@ -11,15 +10,13 @@ from wdsvid.packing.output import REPORT_NAME, Output, explaining_failures
 from wdsvid.packing.ownership import listed_shards, swap, with_fields
 from wdsvid.packing.state import OUTLINE_NAME, Outline, Receipt
 from wdsvid.packing.summary import Summary, report_of, summarise
+from wdsvid.shards.catalog import each
 from wdsvid.shards.format.manifest import CARD, CARD_NAME, MANIFEST_NAME, Shard, manifest_of
-
-_CONCURRENT_READS = 16
 
 
 def load_receipts(output: Output, numbers: range) -> dict[int, Receipt]:
-    with ThreadPoolExecutor(_CONCURRENT_READS) as pool:
-        receipts = pool.map(partial(Receipt.load, output), numbers)
-        return {number: one for number, one in zip(numbers, receipts, strict=True) if one}
+    receipts = each(partial(Receipt.load, output), numbers, concurrently=True)
+    return {number: one for number, one in zip(numbers, receipts, strict=True) if one}
 
 
 def shards_of(outline: Outline, receipts: list[Receipt]) -> list[Shard]:

@@ -46,7 +46,6 @@ class Prepared:
     temporary: list[Path]  # Files that only hold its members.
     remarks: set[str]
     input_bytes: int
-    key: str
     doubts: list[str]  # Kinds for a `Tally`.
 
 
@@ -80,11 +79,11 @@ def prepare(settings: Settings, scratch: Path, job: Job) -> Outcome:
                 masks = (one.masks for one in details.drafts if isinstance(one.masks, MaskFiles))
                 mask_folders.update(*(one.folders() for one in masks))
                 prepared = _prepare(record, details, rows.all(), assembler, scratch)
-                if prepared.key in keys:  # A blank end turned out to be another row's end.
+                if prepared.entry.key in keys:  # A blank end turned out to be another row's end.
                     raise Error(
                         "it is listed twice, with spans that come to the same. Write them alike."
                     )
-                keys.add(prepared.key)
+                keys.add(prepared.entry.key)
                 results.append(prepared)
                 for doubt in prepared.doubts:
                     notes.add(doubt, record.name)
@@ -225,7 +224,7 @@ def _prepare(
     )
     doubts = [*filter(None, [_doubt_about_boxes(details, made.source_size)])]
     doubts += doubts_about_fields(details.fields, made, assembler)
-    return Prepared(entry, temporary, made.remarks, input_bytes(record), key, doubts)
+    return Prepared(entry, temporary, made.remarks, input_bytes(record), doubts)
 
 
 def _doubt_about_boxes(details: Details, size: tuple[int, int]) -> str | None:

@@ -65,13 +65,13 @@ class ShardMaker:
             deque(entries, maxlen=0)
             return receipt
         with output.draft(self.scratch) as file, output.draft(self.scratch) as fields_file:
-            layer = FieldsWriter(fields_file)
-            written = write_shard(name, file, _with_fields_in(layer, entries), foreign)
+            writer = FieldsWriter(fields_file)
+            written = write_shard(name, file, _with_fields_in(writer, entries), foreign)
             is_overwriting = Outline.is_overwriting(output, self.plan_identity)
             if written:
                 shard, index = written
                 drafts = [(name, file, index)]
-                if fields := layer.finish(shard.sha256):  # First, so that a shard implies them.
+                if fields := writer.finish(shard.sha256):  # First, so that a shard implies them.
                     shard = replace(shard, fields=fields[0])
                     drafts.insert(0, (fields_location(name), fields_file, fields[1]))
                 receipt.shard = shard
@@ -111,9 +111,9 @@ class ShardMaker:
         receipt.fingerprint = digest.hexdigest()
 
 
-def _with_fields_in(layer: FieldsWriter, entries: Iterable[Entry]) -> Iterator[Entry]:
+def _with_fields_in(writer: FieldsWriter, entries: Iterable[Entry]) -> Iterator[Entry]:
     for entry in entries:
-        layer.add(entry.key, entry.field_members, entry.field_crcs)
+        writer.add(entry.key, entry.field_members, entry.field_crcs)
         yield entry
 
 

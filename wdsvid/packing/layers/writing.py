@@ -279,11 +279,11 @@ def input_crcs(catalog: Catalog, number: int) -> list[int | None]:
 
 
 def _manifest(kept: LayerManifest, covers: list[Cover], shapes: set[str]) -> LayerManifest:
-    pairs = [(name, one) for text in shapes for name, one in json.loads(text).items() if one]
+    names = [name for text in shapes for name, one in json.loads(text).items() if one]
     buckets = {tuple(bucket[:3]) for bucket in kept.recipe.get("buckets", ())}
     return LayerManifest(
         kept.recipe,
         sorted(covers, key=lambda one: (one.base_url, one.base_sha256)),
-        sorted({*kept.clip_fields, *(name for name, _ in pairs)}),
+        sorted({*kept.clip_fields, *names}),
         [*map(list, sorted(buckets))],
     )
