@@ -79,37 +79,34 @@ class Attacher:
             )
             if is_bare and not captions:
                 yield record
+            elif isinstance(origin, _FOLDERS) or (type(origin) is MediaFile and not origin.place):
+                place = origin.location, isinstance(origin, _FOLDERS)
+                yield from self._rows_of(self._attached(record, *place), *place)
             else:
-                yield from self._rows_of(self._attached(record))
+                yield record
 
-    def _rows_of(self, record: Record) -> Iterable[Record]:
-        origin = record.origin
-        if isinstance(origin, _FOLDERS) or (type(origin) is MediaFile and not origin.place):
-            folder, _, name = origin.location.rpartition("/")
-            beside = self._names_in(folder)
-            for stem in _stems_of(name, type(origin) in _FOLDERS):
-                file = f"{folder}/{beside.get(stem + ROWS_SUFFIX)}"
-                if stem + ROWS_SUFFIX in beside and file not in self._inventory.reserved:
-                    self._inventory.claimed.add(file)
-                    return records_of_rows(record, file, self._source.reader)
+    def _rows_of(self, record: Record, location: str, is_folder: bool) -> Iterable[Record]:
+        folder, _, name = location.rpartition("/")
+        beside = self._names_in(folder)
+        for stem in _stems_of(name, is_folder):
+            file = f"{folder}/{beside.get(stem + ROWS_SUFFIX)}"
+            if stem + ROWS_SUFFIX in beside and file not in self._inventory.reserved:
+                self._inventory.claimed.add(file)
+                return records_of_rows(record, file, self._source.reader)
         return [record]
 
-    def _attached(self, record: Record) -> Record:
-        origin = record.origin
-        if not (isinstance(origin, _FOLDERS) or (type(origin) is MediaFile and not origin.place)):
-            return record
-        folder, _, name = origin.location.rpartition("/")
+    def _attached(self, record: Record, location: str, is_folder: bool) -> Record:
+        folder, _, name = location.rpartition("/")
         beside = self._names_in(folder)
-        is_folder = type(origin) in _FOLDERS
         if not (beside or self._inventory.captions or is_folder):
             return record
         paths = (one and f"{folder}/{one}" for one in companions_of(name, beside, is_folder))
         text, json, sound = (None if one in self._inventory.reserved else one for one in paths)
-        if is_folder and not sound and self._inventory.has(path_of(origin.location), "audio.wav"):
-            sound = f"{origin.location}/audio.wav"
+        if is_folder and not sound and self._inventory.has(path_of(location), "audio.wav"):
+            sound = f"{location}/audio.wav"
         if sound and not record.sound:
             record = record._replace(sound=MediaFile(sound))
-        listed = self._inventory.captions.get(origin.location)
+        listed = self._inventory.captions.get(location)
         if not (text or json or listed):
             return record
         if self._inventory.tops:

@@ -3,7 +3,7 @@
 import re
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from wdsvid.storage.paths import Stamp, listing, path_of, read_file, stamp_or_bl
 _FLOW_PREFIX = re.compile(r"(?:flow[_-]?|.*[_-](?=[xy][_-]$))?([xy])(?:[_-].*)?", re.IGNORECASE)
 _SURELY_FLOW = re.compile(r"flow.*|[xy][_-]?", re.IGNORECASE)
 _TEMPLATE = re.compile(r"([^{}%]*)(?:\{0?(?::\d*d?)?\}|%\d*d)([^{}%]*)")
-_LARGEST_IMAGE = 1 << 30
+LARGEST_IMAGE = 1 << 30
 _IMAGES_COMPARED = 16
 
 Series = dict[tuple[str, str], dict[int, str]]  # Names by number, by what is before and after it.
@@ -24,6 +24,12 @@ Series = dict[tuple[str, str], dict[int, str]]  # Names by number, by what is be
 def check_template(template: str | None) -> None:
     if template is not None and not _TEMPLATE.fullmatch(template):
         raise UsageError(f"image_tmpl is {template!r}; give one such as img_{{:05d}}.jpg.")
+
+
+def spot_checks(folder: str, names: Sequence[str]) -> Iterator[int]:
+    """Checksums of a few of these images, for `Images.contents`."""
+    for name in names[:: -max(1, len(names) // _IMAGES_COMPARED)]:
+        yield zlib.crc32(MediaFile(f"{folder}/{name}").glimpse())
 
 
 class FrameFolder(NamedTuple):
@@ -48,9 +54,8 @@ class FrameFolder(NamedTuple):
 
     def contents(self) -> Iterator[object]:
         yield from (stamp.size for stamp in self.stamps())
-        for names in (list(one.values()) for one in self._files_if_any()):
-            for name in names[:: -max(1, len(names) // _IMAGES_COMPARED)]:
-                yield zlib.crc32(MediaFile(f"{self.location}/{name}").glimpse())
+        for names in self._files_if_any():
+            yield from spot_checks(self.location, list(names.values()))
 
     def stamps(self) -> list[Stamp]:
         names = (name for names in self._files_if_any() for name in names.values())
@@ -92,7 +97,7 @@ class FrameFolder(NamedTuple):
 
     def _read(self, names: list[str]) -> Iterator[tuple[str, bytes]]:
         folder = path_of(self.location)
-        return ((name, read_file(folder / name, _LARGEST_IMAGE)) for name in names)
+        return ((name, read_file(folder / name, LARGEST_IMAGE)) for name in names)
 
     def _files_if_any(self) -> list[dict[int, str]]:
         try:

@@ -1,7 +1,6 @@
 """A video as the image files that a layout lists, whose numbers may have gaps."""
 
 import posixpath
-import zlib
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from itertools import pairwise
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from wdsvid.errors import Error, MissingFileError
+from wdsvid.sources.frame_folders import LARGEST_IMAGE, spot_checks
 from wdsvid.sources.inventory import Inventory
 from wdsvid.sources.names import NUMBERED_IMAGE
 from wdsvid.sources.origins import MediaFile, Sequences
@@ -17,8 +17,6 @@ from wdsvid.sources.parsing.values import as_number, wrong
 from wdsvid.sources.tally import Tally
 from wdsvid.storage.paths import Stamp, path_of, read_file, stamp_or_blank
 
-_LARGEST_IMAGE = 1 << 30
-_IMAGES_COMPARED = 16
 _LONGEST_STEP = 30  # Numbers further apart are more likely milliseconds than frames.
 
 
@@ -39,8 +37,7 @@ class ListedFrames(NamedTuple):
 
     def contents(self) -> Iterator[object]:
         yield from (stamp.size for stamp in self.stamps())
-        for name in self.names[:: -max(1, len(self.names) // _IMAGES_COMPARED)]:
-            yield zlib.crc32(self._file(name).glimpse())
+        yield from spot_checks(self.location, self.names)
 
     def stamps(self) -> list[Stamp]:
         return [stamp_or_blank(f"{self.location}/{name}") for name in self.names]
@@ -57,7 +54,7 @@ class ListedFrames(NamedTuple):
 
     def _read(self, name: str) -> bytes:
         try:
-            return read_file(path_of(f"{self.location}/{name}"), _LARGEST_IMAGE)
+            return read_file(path_of(f"{self.location}/{name}"), LARGEST_IMAGE)
         except MissingFileError:
             raise Error(f"its frame {name} is missing. Restore it.") from None
 

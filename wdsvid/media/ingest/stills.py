@@ -21,7 +21,7 @@ from wdsvid.media.read.planes import precision_of
 from wdsvid.media.streams import IDENTITY_MATRIX, Picture
 from wdsvid.storage.ranges import Bytes, TemporaryBytes, all_of, as_file
 
-_SIGNATURE = re.compile(rb"\xff\xd8\xff|\x89PNG|RIFF....WEBP", re.DOTALL)
+IMAGE_SIGNATURE = re.compile(rb"\xff\xd8\xff|\x89PNG|RIFF....WEBP", re.DOTALL)
 _FORMATS = ("JPEG", "PNG", "WEBP")
 _LARGEST_FILE = 1 << 30  # It is read whole.
 _RATE = Fraction(25)  # A track must last some time.
@@ -48,7 +48,7 @@ class Still(NamedTuple):
 
 def as_still(data: Bytes, scratch: Path | None) -> Still | None:
     """The image in a temporary MP4. None if `data` is no JPEG, PNG or WebP, or is animated."""
-    if not _SIGNATURE.match(data.read(0, min(data.size, 12))):
+    if not IMAGE_SIGNATURE.match(data.read(0, min(data.size, 12))):
         return None
     with _reading(), Image.open(as_file(data), formats=_FORMATS) as image:
         # A camera's JPEG may carry further pictures, such as a gain map or a second eye's view.

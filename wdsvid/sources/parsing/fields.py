@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from wdsvid.errors import Error, about
+from wdsvid.media.ingest.stills import IMAGE_SIGNATURE
 from wdsvid.media.ingest.webp import is_animated
 from wdsvid.sources.array_origins import ArrayFile, InlineArray
 from wdsvid.sources.field_inputs import ArrayInput, FieldInput, ImageInput, VideoInput
@@ -35,7 +36,6 @@ _TAKEN = """
 """
 _NTSC_RATES = [Fraction(1000 * whole, 1001) for whole in (15, 24, 30, 48, 60, 120)]
 _EXAMPLE = '{"depth": {"video": "a.depth.mkv"}}'
-_IMAGE_MARKS = re.compile(rb"\xff\xd8\xff|\x89PNG|RIFF....WEBP", re.DOTALL)
 _ARRAY_MARKS = re.compile(rb"\x93NUMPY|PK|\x80|....\0\0\0\0\{", re.DOTALL)
 
 
@@ -188,7 +188,7 @@ def _kind_of(content: Any, settings: Mapping[str, Any]) -> str:
         head = content.head()
     else:
         return "array"
-    if _IMAGE_MARKS.match(head) and not is_animated(head):
+    if IMAGE_SIGNATURE.match(head) and not is_animated(head):
         return "image"
     return "array" if _ARRAY_MARKS.match(head) else otherwise
 
