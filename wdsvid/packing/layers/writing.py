@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -15,6 +16,7 @@ from wdsvid.packing.layers.folder import Journal, LayerFolder
 from wdsvid.packing.layers.runs import RECEIPT_PREFIX, Run, RunReceipt, file_name
 from wdsvid.packing.locks import Locks
 from wdsvid.packing.output import STATE_FOLDER, explaining_failures
+from wdsvid.packing.tasks import task_share
 from wdsvid.packing.terminal import progress_bar
 from wdsvid.shards.catalog import Catalog, each
 from wdsvid.shards.format.blocks import INDEX_SUFFIX, BlockReader
@@ -102,9 +104,8 @@ class LayerJob:
                     folder.tidy()
             if runs is None:
                 return LayerSummary(folder.location, sum(one.nsamples for one in kept.covers))
-            start, stop = (-(-n * len(runs) // tasks) for n in (task, task + 1))
-            locks.hold_shards(range(start, stop))
-            share = runs[start:stop]
+            locks.hold_shards(numbers := task_share(range(len(runs)), task, tasks))
+            share = [runs[number] for number in numbers]
             receipts = self._receipts(share)
             lacking = [run for run, receipt in zip(share, receipts, strict=True) if not receipt]
             total, left = (sum(len(run.rows) for run in some) for some in (share, lacking))
@@ -171,8 +172,8 @@ class LayerJob:
         for name in {**self.recipe, **earlier}:
             if (old := earlier.get(name)) != (new := self.recipe.get(name)):
                 raise UsageError(
-                    f"{self.folder.location}: {what} already exists there, whose {name} was "
-                    f"{json.dumps(old)} and is now {json.dumps(new)}. {REPLACE}"
+                    f"{self.folder.location}: {what} already exists there, whose "
+                    f"{_difference(name, old, new)}. {REPLACE}"
                 )
 
     def _rows_of(self, cover: Cover | None) -> dict[int, LayerRow]:
@@ -250,6 +251,24 @@ class LayerJob:
         return cover, index
 
 
+def _difference(name: str, old: Any, new: Any) -> str:
+    """Of two lists in a recipe, only the first bucket or stage that differs is shown."""
+    if name == "input layers":
+        return "input layers were others, or were made in another way"
+    if not (isinstance(old, list) and isinstance(new, list)):
+        return f"{name} was {json.dumps(old)} and is now {json.dumps(new)}"
+    if name == "buckets":
+        old, new = ([*map(_bucket_in_words, its)] for its in (old, new))
+    while isinstance(old, list) and isinstance(new, list):
+        old, new = next(((a, b) for a, b in zip_longest(old, new) if a != b), (None, None))
+    return f"{name} had {old or 'no more'} where this call has {new or 'no more'}"
+
+
+def _bucket_in_words(bucket: list[Any]) -> str:
+    named = zip(("height", "width", "frames", "where"), bucket, strict=False)
+    return f"Bucket({', '.join(f'{name}={one!r}' for name, one in named if one is not None)})"
+
+
 def task_mark(task: int, tasks: int) -> str:
     return f"{RECEIPT_PREFIX}task-{task}-of-{tasks}"
 
@@ -260,11 +279,11 @@ def input_crcs(catalog: Catalog, number: int) -> list[int | None]:
 
 
 def _manifest(kept: LayerManifest, covers: list[Cover], shapes: set[str]) -> LayerManifest:
-    pairs = [(name, one) for text in shapes for name, one in json.loads(text).items() if one]
+    names = [name for text in shapes for name, one in json.loads(text).items() if one]
     buckets = {tuple(bucket[:3]) for bucket in kept.recipe.get("buckets", ())}
     return LayerManifest(
         kept.recipe,
         sorted(covers, key=lambda one: (one.base_url, one.base_sha256)),
-        sorted({*kept.clip_fields, *(name for name, _ in pairs)}),
+        sorted({*kept.clip_fields, *names}),
         [*map(list, sorted(buckets))],
     )
