@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Generator
 from contextlib import ExitStack, closing
-from itertools import islice
 from typing import Any, NamedTuple
 
 from wdsvid.loading.runtime.epoch import Delivery, Epoch
@@ -36,13 +35,16 @@ class Supply:
             deliveries = stack.enter_context(closing(self._begun(epoch) or start(epoch)))
             if not epoch.goes_on:
                 yield from deliveries
-            elif steps:
-                yield from islice(deliveries, steps - 1)
-                last = [next(deliveries)]
-                if not last[0][1].failure:  # Now, as some trainers never ask beyond the last batch.
+                return
+            for left in reversed(range(steps)):
+                held = [next(deliveries)]
+                if held[0][1].failure:  # Its worker has ended, so the others are out of turn.
+                    yield held.pop()
+                    return
+                if not left:  # Now, as some trainers never ask beyond the last batch.
                     self._waiting = _Waiting(deliveries, epoch, os.getpid())
                     stack.pop_all()
-                yield last.pop()
+                yield held.pop()
 
     def _begun(self, epoch: Epoch) -> Deliveries | None:
         waiting, self._waiting = self._waiting, None

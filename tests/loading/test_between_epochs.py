@@ -1,0 +1,33 @@
+"""What a program may do while persistent workers wait for the next epoch."""
+
+import shutil
+import tarfile
+
+import pytest
+
+import wdsvid
+from tests.helpers import contents
+from wdsvid import stages
+
+CLIPS = [stages.SampleClip(3), stages.Decode()]
+
+
+def with_and_without_workers(data, pipeline, **options):
+    return [wdsvid.Loader(data, pipeline, 2, num_workers=n, **options) for n in (2, 0)]
+
+
+def test_an_error_just_before_an_epochs_end_leaves_no_worker_missing(numbered, tmp_path):
+    shards = shutil.copytree(numbered, tmp_path / "shards")
+    pipeline = [*CLIPS, stages.ToDevice("cpu")]  # It asks for each batch one step early.
+    loader, plain = with_and_without_workers(shards, pipeline, epoch_size=8)
+    key = list(plain)[-2]["__key__"][0]
+    sound = {path: path.read_bytes() for path in shards.glob("*.tar")}
+    for path, data in sound.items():
+        with tarfile.open(path) as tar:
+            places = [one.offset_data for one in tar if one.name == f"{key}.json"]
+        path.write_bytes(data[: places[0]] + b"x" + data[places[0] + 1 :] if places else data)
+    with pytest.raises(wdsvid.Error, match=key):
+        list(loader)
+    for path, data in sound.items():
+        path.write_bytes(data)
+    assert contents(loader) == contents(plain)
