@@ -1,7 +1,11 @@
 """What a program may do while persistent workers wait for the next epoch."""
 
+import multiprocessing
+import os
 import shutil
+import signal
 import tarfile
+from multiprocessing.connection import wait
 
 import pytest
 
@@ -30,4 +34,15 @@ def test_an_error_just_before_an_epochs_end_leaves_no_worker_missing(numbered, t
         list(loader)
     for path, data in sound.items():
         path.write_bytes(data)
+    assert contents(loader) == contents(plain)
+
+
+def test_ctrl_c_between_epochs_leaves_the_workers(numbered):
+    others = set(multiprocessing.active_children())
+    loader, plain = with_and_without_workers(numbered, CLIPS)
+    assert contents(loader) == contents(plain)
+    workers = set(multiprocessing.active_children()) - others
+    for worker in workers:  # A terminal, or a notebook, signals the whole group.
+        os.kill(worker.pid, signal.SIGINT)
+    assert len(workers) == 2 and not wait([one.sentinel for one in workers], 0.5)
     assert contents(loader) == contents(plain)

@@ -3,6 +3,7 @@
 import gc
 import multiprocessing
 import pickle
+import signal
 import sys
 import threading
 from collections.abc import Generator, Iterator
@@ -110,6 +111,8 @@ class _ProcessShare(IterableDataset[Any]):
         worker = torch.utils.data.get_worker_info()
         assert worker
         endings.end_with_trainer()
+        if self.epoch.goes_on:  # Ctrl-C reaches the whole group, and may be meant for other work.
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
         gc.freeze()  # Collecting what the parent made would pause this, and copy its pages.
         pool = transport.SharedPool(self.pass_name) if transport.IS_SUPPORTED else Pool()
         sent = starmap(_Sent, self.epoch.as_webdataset(worker.id, worker.num_workers, pool))
