@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import shutil
 import signal
+import subprocess
 import tarfile
 from multiprocessing.connection import wait
 
@@ -46,3 +47,13 @@ def test_ctrl_c_between_epochs_leaves_the_workers(numbered):
         os.kill(worker.pid, signal.SIGINT)
     assert len(workers) == 2 and not wait([one.sentinel for one in workers], 0.5)
     assert contents(loader) == contents(plain)
+
+
+def test_a_program_that_was_fed_during_the_epoch_sees_its_input_end(numbered):
+    loader = wdsvid.Loader(numbered, CLIPS, 2, num_workers=1, epoch_size=4)
+    encoder = subprocess.Popen(["wc", "-c"], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    try:
+        written = sum(encoder.stdin.write(batch["video"].numpy().tobytes()) for batch in loader)
+        assert int(encoder.communicate(timeout=5)[0]) == written
+    finally:
+        encoder.kill()

@@ -4,14 +4,17 @@ import atexit
 import multiprocessing
 import multiprocessing.util  # Its exit handler kills workers, and so must run after ours.
 import os
+import stat
 import threading
 import time
 from collections.abc import Callable, Generator, Iterable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar
 from weakref import WeakSet
 
 Pass = TypeVar("Pass", bound=Generator[Any, None, None])
+Pipes = set[tuple[int, int]]  # Descriptors, each with its inode.
 
 _PATIENCE_SECONDS = 3  # For threads to finish what they have begun.
 _passes: WeakSet[Generator[Any, None, None]] = WeakSet()
@@ -52,6 +55,24 @@ def end_with_trainer() -> None:
         os._exit(1)
 
     threading.Thread(target=watch, name="wdsvid-watch", daemon=True).start()
+
+
+def open_pipes() -> Pipes:
+    """This process's, apart from its standard streams."""
+    pipes = set()
+    for descriptor in (int(one.name) for one in Path("/dev/fd").glob("*")):
+        with suppress(OSError):  # It has been closed since.
+            if descriptor > 2 and stat.S_ISFIFO((facts := os.fstat(descriptor)).st_mode):
+                pipes.add((descriptor, facts.st_ino))
+    return pipes
+
+
+def let_go_of(pipes: Pipes) -> None:
+    """For a worker. A program that the trainer feeds, such as FFmpeg, waits for all to do so."""
+    for descriptor, _ in pipes & open_pipes():
+        nowhere = os.open(os.devnull, os.O_RDWR)
+        os.dup2(nowhere, descriptor)  # Its number must stay taken, as some object still owns it.
+        os.close(nowhere)
 
 
 @atexit.register

@@ -50,7 +50,12 @@ class Workers:
             del batch
 
     def _in_processes(self, epoch: Epoch, seed: int) -> Generator[Delivery, None, None]:
-        share = _ProcessShare(epoch, token_hex(8))
+        # A user's code may need the trainer's pipes, as a queue does.
+        is_ours = not epoch.collate_fn and all(
+            one.has_only_built_in_workers for one in epoch.pipelines
+        )
+        pipes = endings.open_pipes() if epoch.goes_on and is_ours else set()
+        share = _ProcessShare(epoch, token_hex(8), pipes)
         loader = DataLoader(
             share,
             batch_size=None,
@@ -104,13 +109,14 @@ class Workers:
 
 
 class _ProcessShare(IterableDataset[Any]):
-    def __init__(self, epoch: Epoch, pass_name: str) -> None:
-        self.epoch, self.pass_name = epoch, pass_name
+    def __init__(self, epoch: Epoch, pass_name: str, needless: endings.Pipes) -> None:
+        self.epoch, self.pass_name, self._needless = epoch, pass_name, needless
 
     def __iter__(self) -> Iterator[Any]:
         worker = torch.utils.data.get_worker_info()
         assert worker
         endings.end_with_trainer()
+        endings.let_go_of(self._needless)
         if self.epoch.goes_on:  # Ctrl-C reaches the whole group, and may be meant for other work.
             signal.signal(signal.SIGINT, signal.SIG_IGN)
         gc.freeze()  # Collecting what the parent made would pause this, and copy its pages.
