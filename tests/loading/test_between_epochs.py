@@ -57,3 +57,11 @@ def test_a_program_that_was_fed_during_the_epoch_sees_its_input_end(numbered):
         assert int(encoder.communicate(timeout=5)[0]) == written
     finally:
         encoder.kill()
+
+
+def test_the_epoch_of_parse_holds_from_the_first_batch(numbered):
+    parse = stages.Parse(seed=1)
+    loader, plain = with_and_without_workers(numbered, [parse, *CLIPS], epoch_size=8)
+    for epoch in range(2):
+        parse.set_epoch(epoch)
+        assert contents(loader) == contents(plain)

@@ -59,7 +59,8 @@ class Loader:
         persistent_workers: Whether workers go straight on to the next epoch, so that it begins
             without a wait. They end when the loader is dropped. By default they do if all the
             stages that they run are built in and there is no `collate_fn`, because a function of
-            yours would not see a global variable that changes between epochs.
+            yours would not see a global variable that changes between epochs. A `Parse` with a
+            seed counts as yours, because of its `set_epoch`.
         seed: With the epoch, it decides the order and every random draw. Give all ranks the same.
         shuffle: Whether each epoch has another order. False keeps the dataset's.
         rank: This process's number among those that share the data. By default it is torch's, so
@@ -182,9 +183,9 @@ class Loader:
         if not buckets and (buckets := recorded_buckets(self._pipelines[0].stages, layers, *sizes)):
             self._pipelines, sizes = self._pipelines * len(buckets), sizes * len(buckets)
         stages = [one.stages for one in self._pipelines]
-        if persistent_workers is None:  # A user's code may read globals that change each epoch.
+        if persistent_workers is None:
             persistent_workers = not collate_fn and all(
-                one.has_only_built_in_workers for one in self._pipelines
+                one.can_begin_an_epoch_early for one in self._pipelines
             )
         self._persists, self._supply = bool(persistent_workers and num_workers), Supply()
         self._finishes_ahead = bool(num_workers) and all(

@@ -14,6 +14,7 @@ from wdsvid.shards.format.sample import Sample
 from wdsvid.stages.base import BuiltIn, Transform, check_order, describe, is_pure
 from wdsvid.stages.compose import Compose, prepared
 from wdsvid.stages.decode import Decode
+from wdsvid.stages.parse import Parse
 from wdsvid.stages.tensors import Normalize, Select, ToDevice
 from wdsvid.storage.ranges import File
 
@@ -62,6 +63,12 @@ class Pipeline:
     @property
     def has_only_built_in_workers(self) -> bool:
         return all(isinstance(one, BuiltIn) for one in (*self.planning, *self.decoding))
+
+    @property
+    def can_begin_an_epoch_early(self) -> bool:
+        """A user's code may read globals that change, and a seeded `Parse` has `set_epoch`."""
+        is_told = any(isinstance(one, Parse) and one.seed is not None for one in self.stages)
+        return self.has_only_built_in_workers and not is_told
 
     @property
     def can_finish_on_a_thread(self) -> bool:
