@@ -15,6 +15,12 @@ from tests.helpers import contents
 from wdsvid import stages
 
 CLIPS = [stages.SampleClip(3), stages.Decode()]
+first_frame = 0
+
+
+class FromAGlobal(stages.SampleClip):
+    def apply(self, sample):
+        return super().apply(sample | {"video": sample["video"][first_frame:]})
 
 
 def with_and_without_workers(data, pipeline, **options):
@@ -65,3 +71,11 @@ def test_the_epoch_of_parse_holds_from_the_first_batch(numbered):
     for epoch in range(2):
         parse.set_epoch(epoch)
         assert contents(loader) == contents(plain)
+
+
+def test_a_subclass_of_a_built_in_stage_sees_each_epochs_globals(numbered, monkeypatch):
+    pipeline = [FromAGlobal(3, start="first"), stages.Decode()]
+    loader = wdsvid.Loader(numbered, pipeline, 2, num_workers=1, epoch_size=4)
+    for epoch in range(2):
+        monkeypatch.setitem(globals(), "first_frame", epoch)
+        assert {int(batch["frame_indices"][0, 0]) for batch in loader} == {epoch}

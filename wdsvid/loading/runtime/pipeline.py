@@ -62,7 +62,11 @@ class Pipeline:
 
     @property
     def has_only_built_in_workers(self) -> bool:
-        return all(isinstance(one, BuiltIn) for one in (*self.planning, *self.decoding))
+        """A user's subclass of a built-in stage is not one."""
+        kinds = map(type, (*self.planning, *self.decoding))
+        return all(
+            issubclass(one, BuiltIn) and one.__module__.startswith("wdsvid.") for one in kinds
+        )
 
     @property
     def can_begin_an_epoch_early(self) -> bool:
