@@ -13,6 +13,7 @@ import wdsvid
 from tests import scenes
 from tests.helpers import channels_last, numbers, packed, psnr, run
 from wdsvid import stages
+from wdsvid.media.read import decode
 
 FRAMES = 30  # At 25 a second.
 CAMERA = np.arange(FRAMES * 4, dtype=np.float64).reshape(FRAMES, 4)
@@ -63,6 +64,18 @@ def test_each_kind_belongs_to_the_painted_frames(dataset, workers):
     torch.testing.assert_close(batch["text"][0], TEXT, rtol=0, atol=0)
     assert np.array_equal(channels_last(batch["reference"][0]), PHOTO)
     assert "fields" not in batch
+
+
+def test_repeats_share_the_decode_of_each_field(dataset, monkeypatch):
+    opened, open_decoder = [], decode.open_decoder
+    monkeypatch.setattr(decode, "open_decoder", lambda *a: opened.append(1) or open_decoder(*a))
+    load = stages.Load("control", "reference", "first", "camera", "whisper", "text")
+    pipeline = [load, stages.SampleClip(20), stages.RandomResizedCrop(32), stages.Decode()]
+    (batch,) = wdsvid.Loader(dataset, pipeline, 4, repeats=4)
+    assert len(opened) == 4  # For the video, and for each field of pixels.
+    for row, alone in enumerate(wdsvid.Loader(dataset, pipeline, 1, repeats=4)):
+        for name in ("video", *load.names):
+            assert torch.equal(batch[name][row], alone[name][0]), name
 
 
 def test_a_window_has_the_rows_around_each_frame_and_repeats_the_edges(dataset):

@@ -40,7 +40,9 @@ class FieldListing(NamedTuple):
 class LazyFields(Mapping[str, StoredField]):
     """Fields whose names and kinds are known before any is read."""
 
-    kinds: dict[str, str]
+    def __init__(self, kinds: dict[str, str]) -> None:
+        self.kinds = kinds
+        self._found: dict[str, StoredField] = {}
 
     @property
     @abstractmethod
@@ -61,7 +63,9 @@ class LazyFields(Mapping[str, StoredField]):
     def __getitem__(self, name: str) -> StoredField:
         if name not in self.kinds:
             raise KeyError(f"{self._sample_name}: it has no field {name!r}, only {[*self]}.")
-        return self._stored(name)
+        if name not in self._found:  # Draws share a decode only of the very same stream.
+            self._found[name] = self._stored(name)
+        return self._found[name]
 
     def __repr__(self) -> str:
         return f"<Fields {self.kinds}>"
@@ -83,7 +87,8 @@ class Fields(LazyFields):
         timeline: VideoStream,
         lent: dict[str, Bytes],
     ) -> None:
-        self.kinds, self._crc = listing or ({}, 0)
+        kinds, self._crc = listing or ({}, 0)
+        super().__init__(kinds)
         self._shard, self._key, self._timeline = shard, key, timeline
         self._base = base.file if isinstance(base, FileBytes) else None
         self._lent = lent

@@ -139,7 +139,7 @@ class LayeredFields(LazyFields):
     """As `Fields`, with those of layers."""
 
     def __init__(self, below: Any, above: Mapping[str, LayerSample], media: Media) -> None:
-        self.kinds = below.kinds | dict.fromkeys(above, "array")
+        super().__init__(below.kinds | dict.fromkeys(above, "array"))
         self._below, self._above, self._media = below, above, media
 
     @property
