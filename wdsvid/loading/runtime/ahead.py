@@ -2,12 +2,12 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
-from wdsvid.loading.runtime.endings import closed_at_exit, start_thread
+from wdsvid.loading.runtime.endings import start_thread
 from wdsvid.storage.faults import interest
 
 Item = TypeVar("Item")
@@ -55,33 +55,16 @@ class FetchThreads(Generic[Item, Result]):
 
 
 def ahead(
-    work: Callable[[Item], Result], count: int, items: Iterable[Item]
-) -> Generator[tuple[Item, Future[Result]], None, None]:
-    """Yield the items in order, while `count` later ones are being worked on."""
-
-    def in_order() -> Generator[tuple[Item, Future[Result]], None, None]:
-        begun: deque[tuple[Item, Future[Result]]] = deque()
-        with FetchThreads(work, count) as submit:
-            for item in items:
-                begun.append((item, submit(item)))
-                if len(begun) > count:
-                    yield begun.popleft()
-            while begun:
-                yield begun.popleft()
-
-    return closed_at_exit(in_order())
-
-
-def planned_ahead(
     work: Callable[[Item], Result],
     count: int,
     items: Iterable[Item],
-    read_seconds: Callable[[Item], float] | None,
-) -> Iterator[tuple[Item, Future[Result]]]:
-    """As `ahead`. Given each item's `read_seconds`, it works in this thread while they are few.
+    read_seconds: Callable[[Item], float] | None = None,
+) -> Generator[tuple[Item, Future[Result]], None, None]:
+    """Yield the items in order, while up to `count` later ones are being worked on.
 
-    Handing an item to a thread costs more than reading it from a quick disk. And several in a row
-    cost less than as many between decodes, each of which leaves the processor's caches cold.
+    Given each item's `read_seconds`, it works in this thread while they are few. Handing an item to
+    a thread costs more than reading it from a quick disk. And several in a row cost less than as
+    many between decodes, each of which leaves the processor's caches cold.
     """
     begun: deque[tuple[Item, Future[Result]]] = deque()
     for_threads, slow_in_a_row = 0, 0

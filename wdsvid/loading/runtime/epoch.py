@@ -16,7 +16,7 @@ import webdataset
 
 from wdsvid.errors import Error, UnavailableError, UsageError, about
 from wdsvid.loading.order.schedule import EpochOrder, Schedule, Slot
-from wdsvid.loading.runtime.ahead import planned_ahead
+from wdsvid.loading.runtime.ahead import ahead
 from wdsvid.loading.runtime.pipeline import Pipeline, run_stages
 from wdsvid.loading.runtime.stats import Stats
 from wdsvid.media.buffers import Allocator, BatchMemory, Pool, allocating_from
@@ -114,7 +114,7 @@ class Epoch:
         is_ours = all(is_pure(stage) for one in self.pipelines for stage in one.planning)
         may_be_quick = is_ours and not any(one.is_remote for one in catalogs)
         read_seconds = (lambda task: task.file.seconds) if may_be_quick else None
-        return planned_ahead(self._plan, self.prefetch, tasks, read_seconds)
+        return ahead(self._plan, self.prefetch, tasks, read_seconds)
 
     def _read(self, task: Task) -> Sample:
         slot, wanted = task.slot, loaded_by(self.pipelines[task.slot.lane].planning)

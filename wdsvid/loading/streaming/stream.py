@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
-from itertools import count
+from itertools import count, repeat
 from typing import Any
 
 import webdataset
@@ -18,6 +18,7 @@ from wdsvid.loading.order.schedule import Schedule, Slot
 from wdsvid.loading.order.shuffles import ORDER_VERSION
 from wdsvid.loading.recorded import check_keeps_clips
 from wdsvid.loading.runtime.ahead import ahead
+from wdsvid.loading.runtime.endings import closed_at_exit
 from wdsvid.loading.runtime.pipeline import Pipeline, Stages
 from wdsvid.loading.streaming.collation import collate_as_webdataset
 from wdsvid.loading.streaming.shares import Shares, Turn
@@ -195,5 +196,7 @@ def _mapped(
             return late(result) if late else result
 
     pool = Pool()
-    begun = ahead(early, prefetch, items) if prefetch else ((item, None) for item in items)
+    begun: Iterator[tuple[Any, Future[Any] | None]] = (
+        closed_at_exit(ahead(early, prefetch, items)) if prefetch else zip(items, repeat(None))
+    )
     yield from filters.map(finished, handler=handler)(begun)
