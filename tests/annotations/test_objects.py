@@ -10,7 +10,7 @@ import wdsvid
 from tests.helpers import extent, invoke, numbers, packed, run
 from tests.sources.building import Pack, clip, write
 from wdsvid import stages
-from wdsvid.annotations.coverage import annotated_runs, category_of, coverage_text, people_in
+from wdsvid.annotations.coverage import category_of, coverage_text, people_in
 
 FRAMES = 12
 ANNOTATED = [0, 2, 4, 6, 8, 10]
@@ -129,8 +129,8 @@ def test_the_index_knows_them():
         assert [one["source"] for one in wdsvid.Dataset("out", condition)] == sources
     first, second = people_in(coverage_text(dataset["a.mp4"]["tracks"]))
     assert (category_of(first), first["body"].has_keypoints) == ("dog", True)
-    assert annotated_runs(first.values(), FRAMES) == [(n, n + 1) for n in ANNOTATED]
-    assert annotated_runs(second.values(), FRAMES) == [(0, FRAMES)]
+    assert first["body"].annotated == [[n, n + 1] for n in ANNOTATED]
+    assert second["body"].annotated is None
 
 
 @pytest.mark.parametrize(

@@ -80,7 +80,7 @@ def drawn(stream, strips=None, interpolation="nearest", indices=None):
     layout = layout_of(stream)
     canvas = NativeCanvas(stream.picture, indices, strips, layout, interpolation)
     out = np.zeros((len(indices), *canvas.frame_shape), layout[1])
-    render(stream, [(canvas, out)])
+    render(stream, canvas, out)
     return out
 
 

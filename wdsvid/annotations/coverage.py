@@ -1,10 +1,7 @@
 """Where each object is valid, boxed and annotated, as runs of frames. Indexes store this.
 
-`people_in(index.column("coverage")[row])` gives a `Person` for each of a sample's tracks, in the
-order of `sample["tracks"]`: a `Coverage` by part. `category_of(person)` is `Track.category`, and
-`annotated_runs(person.values(), frames)` the frames that are annotated for any of those parts.
-Where an index lacks the column, `coverage_text(sample["tracks"])` gives the same text. To ask only
-for a category, the condition `objects("car") >= 1` is quicker.
+`people_in(index.column("coverage")[row])` gives a `Person` for each of a sample's tracks, in their
+order. Where an index lacks the column, `coverage_text(sample["tracks"])` gives the same text.
 """
 
 import json
@@ -60,10 +57,6 @@ def presence_of(person: Person) -> Presence:
 
 def category_of(person: Person) -> str | None:
     return next((part.category for part in person.values() if part.category), None)
-
-
-def annotated_runs(parts: Iterable[Coverage], frames: int) -> Runs:
-    return union([(0, frames)] if one.annotated is None else one.annotated for one in parts)
 
 
 def union(many: Iterable[Runs]) -> Runs:

@@ -28,11 +28,6 @@ class _Scaler:
         sources = first + np.arange(ceil(2 * radius) if strip.is_scaled else 1)[:, None]
         weights = np.maximum(1 - np.abs(sources + 0.5 - centres) / radius, 0)
         weights *= (sources >= 0) & (sources < extent)
-        if not strip.is_scaled:
-            sources, weights = (
-                strip.start + np.arange(strip.length)[None],
-                np.ones((1, strip.length)),
-            )
         totals = np.rint(np.cumsum(weights, axis=0) * _ONE / weights.sum(axis=0))
         self._sources = sources
         self._weights = np.diff(totals, axis=0, prepend=0).astype(np.uint8)

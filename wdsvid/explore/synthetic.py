@@ -15,17 +15,17 @@ from wdsvid.media.write.encode import write_mp4
 Box = tuple[int, int, int, int]
 
 _SIZE = 384, 216
-_FRAMES, _FPS, _SAMPLE_RATE = 72, 24, 16000
-_SHIRTS = ("crimson", "royalblue", "seagreen", "darkorange", "purple", "teal")
+_VIDEOS, _FRAMES, _FPS, _SAMPLE_RATE = 4, 72, 24, 16000
+_SHIRTS = ("crimson", "royalblue", "seagreen", "darkorange", "purple")
 _SKINS = ("#f1c9a5", "#a9714b")
 _PARTS = ("head", "face")  # In the order they are drawn.
 
 
-def write_dataset(folder: Path, videos: int = 4) -> None:
-    for number in range(videos):
+def write_dataset(folder: Path) -> None:
+    for number in range(_VIDEOS):
         name = f"walk_{number}"
         (folder / name).mkdir(parents=True)
-        shirts = _SHIRTS[number % 6], _SHIRTS[(number + 1) % 6]
+        shirts = _SHIRTS[number], _SHIRTS[number + 1]
         frames = _draw(number, shirts, folder / name)
         seconds = np.arange(_FRAMES * _SAMPLE_RATE // _FPS) / _SAMPLE_RATE
         tone = 0.2 * np.sin(2 * np.pi * (220 + 55 * number) * seconds) * (seconds % 1 < 0.3)

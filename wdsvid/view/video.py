@@ -171,7 +171,7 @@ class Video(Displayable):
         with about(self.media.name):
             stream, canvas = self.media.rgb, view._canvas()
             out = np.zeros((len(view), *canvas.frame_shape), np.uint8)
-            render(stream, [(canvas, out)])
+            render(stream, canvas, out)
         return _warped(out, view.view.geometry)
 
     def detached(self) -> "Video":

@@ -82,11 +82,11 @@ class Selection:
 
 
 def decode_frames(
-    stream: VideoStream, indices: NDArray[np.int64], threads: int = 1, rough: bool = False
+    stream: VideoStream, indices: NDArray[np.int64], rough: bool = False
 ) -> Iterator[tuple[int, av.VideoFrame]]:
     """Yield each of the sorted, distinct `indices` with its frame, in that order."""
     for run in _runs(stream, indices):
-        yield from _decode_run(stream, run, threads, rough)
+        yield from _decode_run(stream, run, 1, rough)
 
 
 def sample_frame(stream: VideoStream) -> av.VideoFrame:

@@ -1,7 +1,7 @@
 """Drawing decoded frames into output arrays."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import av
@@ -151,19 +151,19 @@ def _rows(plane: Any) -> NDArray[np.uint8]:
     return np.frombuffer(plane, np.uint8).reshape(plane.height, plane.line_size)
 
 
-Targets = Sequence[tuple[Canvas | NativeCanvas, NDArray[Any]]]
-
-
-def render(stream: VideoStream, targets: Targets) -> None:
-    """Fill each canvas's array, in one pass over the packets that any of them needs."""
-    draw_frames(decode_frames(stream, frames_for(canvas for canvas, _ in targets)), targets)
+def render(stream: VideoStream, canvas: Canvas | NativeCanvas, out: NDArray[Any]) -> None:
+    draw_frames(decode_frames(stream, frames_for([canvas])), [(canvas, out)])
 
 
 def frames_for(canvases: Iterable[Canvas | NativeCanvas]) -> NDArray[np.int64]:
     return np.array(sorted({n for one in canvases for n in one.indices.tolist()}), np.int64)
 
 
-def draw_frames(frames: Iterable[tuple[int, av.VideoFrame]], targets: Targets) -> None:
+def draw_frames(
+    frames: Iterable[tuple[int, av.VideoFrame]],
+    targets: Iterable[tuple[Canvas | NativeCanvas, NDArray[Any]]],
+) -> None:
+    """Fill each canvas's array, in one pass over the frames that any of them needs."""
     uses = defaultdict(list)
     for canvas, out in targets:
         for position, index in enumerate(canvas.indices.tolist()):

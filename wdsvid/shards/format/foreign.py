@@ -109,12 +109,8 @@ def _owner(url: str) -> list[str]:
     return url.split("/")[: 3 if is_http(url) else 1]
 
 
-def shard_file(
-    location: str, store: Store, tar: ForeignTar | None, content: str | None = None
-) -> File:
-    if tar is None:
-        return File(location, store, content)
-    return SupplementFile(location, store, content, tar=tar)
+def shard_file(location: str, store: Store, tar: ForeignTar | None) -> File:
+    return SupplementFile(location, store, tar=tar) if tar else File(location, store)
 
 
 def borrowed(own: Bytes, tables: BlockReader, *, check_all: bool = False) -> dict[str, Bytes]:

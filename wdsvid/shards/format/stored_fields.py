@@ -63,7 +63,7 @@ class StoredVideo:
         if len(numbers):
             strips = _whole(width, len(numbers)), _whole(height, len(numbers))
             with about(self.media.name):
-                render(self.media.video, [(self.canvas(numbers, strips), out)])
+                render(self.media.video, self.canvas(numbers, strips), out)
         return np.ascontiguousarray(np.moveaxis(out, 1, -1))
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
