@@ -26,11 +26,15 @@ def moved(rows: list[KeypointRow], move: Callable[[int, Points], Points]) -> lis
     return keypoint_rows((frame, move(frame, points_in(data))) for frame, data in rows)
 
 
-def swapped(points: Points, pairs: FlipPairs) -> Points:
-    order = np.arange(len(points))
+def mirror_order(pairs: FlipPairs, count: int) -> tuple[int, ...]:
+    order = list(range(count))
     for left, right in pairs:
-        order[[left, right]] = right, left
-    return points[order]
+        order[left], order[right] = right, left
+    return tuple(order)
+
+
+def swapped(points: Points, pairs: FlipPairs) -> Points:
+    return points[list(mirror_order(pairs, len(points)))]
 
 
 def box_around(points: Points) -> tuple[float, float, float, float] | None:

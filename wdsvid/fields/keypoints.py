@@ -1,12 +1,12 @@
 """Keypoints, as (..., K, 2) of x and y, or with a third number: a score or a visibility."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from wdsvid.annotations.keypoints import mirror_order
 from wdsvid.errors import UsageError
 from wdsvid.fields.base import ByFrame, Field, Frames, Read, Size, as_floats, like
 from wdsvid.fields.chosen import Chosen
@@ -66,13 +66,6 @@ class Landmarks(Keypoints):
         is_mirror = np.linalg.det(matrices) < 0
         points[is_mirror] = points[is_mirror][:, :, np.arange(len(orders))[:, None], orders]
         return points.reshape(given.shape)
-
-
-def mirror_order(pairs: Iterable[tuple[int, int]], count: int) -> tuple[int, ...]:
-    order = list(range(count))
-    for left, right in pairs:
-        order[left], order[right] = right, left
-    return tuple(order)
 
 
 def landmarks_of(chosen: Chosen) -> Landmarks:

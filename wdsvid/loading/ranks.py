@@ -8,13 +8,17 @@ import torch
 from wdsvid.errors import UsageError, check_integer
 
 
+def has_group() -> bool:
+    return torch.distributed.is_available() and torch.distributed.is_initialized()
+
+
 def place_in_world(rank: int | None, world_size: int | None, group: Any) -> tuple[int, int]:
     """Return the rank and the world size."""
     distributed = torch.distributed
     if group is not None and (rank is not None or world_size is not None):
         raise UsageError("give either process_group, or rank and world_size, not both.")
     if rank is None and world_size is None:
-        if not (distributed.is_available() and distributed.is_initialized()):
+        if not has_group():
             return 0, 1
         rank, world_size = distributed.get_rank(group), distributed.get_world_size(group)
     if rank is None and world_size == 1:

@@ -8,6 +8,7 @@ import numpy as np
 from wdsvid.errors import UsageError
 from wdsvid.fields.arrays import BOUND
 from wdsvid.loading.order.buckets import Bucket
+from wdsvid.shards.format.facts import for_each_text
 from wdsvid.shards.joined import JoinedIndex
 from wdsvid.shards.layers.layer import Layer
 from wdsvid.shards.layers.members import CLIP_SHAPES
@@ -41,5 +42,6 @@ def is_as_recorded(index: JoinedIndex, pipeline: Sequence[Transform], bucket: Bu
     if not names:
         return np.ones(index.count, bool)
     texts, allowed = index.column(CLIP_SHAPES), (None, [bucket.height, bucket.width, bucket.frames])
-    fits = {text: all(json.loads(text).get(one) in allowed for one in names) for text in set(texts)}
-    return np.fromiter(map(fits.__getitem__, texts), bool, len(texts))
+    return for_each_text(
+        lambda text: all(json.loads(text).get(one) in allowed for one in names), texts, bool
+    )

@@ -21,7 +21,7 @@ BOOKKEEPING = (SEED, STATE, "__url__")  # A loader's batches do not have these k
 # What `compute_layer` sends along with a sample, and every stage keeps.
 TRACE = ORIGIN, CLIP_FRAMES, CLIP_TRANSFORM = "__origin__", "__frames__", "__transform__"
 # `Decode` gives these only if the annotations have them, so a batch may hold None for some.
-_IF_ANNOTATED = ("keypoints", "object_ids", "categories", "visible", "annotated")
+IF_ANNOTATED = ("keypoints", "object_ids", "categories", "visible", "annotated")
 
 
 def is_batch(sample: Sample) -> bool:
@@ -54,7 +54,7 @@ def collate(samples: Sequence[Sample], memory: BatchMemory | None = None) -> Sam
             batch[name] = [sample.get(name, "") for sample in samples]
             continue
         lacking = [one.get("__key__", n) for n, one in enumerate(samples) if name not in one]
-        if lacking and not (name in _IF_ANNOTATED and "object_ids" in names):
+        if lacking and not (name in IF_ANNOTATED and "object_ids" in names):
             raise UsageError(
                 f"sample {lacking[0]} has no {name!r}, but others in its batch do. Make every "
                 "stage return the same keys for every sample."

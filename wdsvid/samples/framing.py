@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from wdsvid.annotations.keypoints import mirror_order
 from wdsvid.annotations.tracks import Part
-from wdsvid.fields.keypoints import mirror_order
 from wdsvid.view.geometry import Floats, has_area, map_points
 from wdsvid.view.video import Video
 

@@ -15,7 +15,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wdsvid.errors import UsageError
-from wdsvid.shards.format.facts import FACTS, Columns, has_field, objects_of, people_with
+from wdsvid.shards.format.facts import (
+    FACTS,
+    Columns,
+    for_each_text,
+    has_field,
+    objects_of,
+    people_with,
+)
 
 _ORDERINGS = {ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge}
 _ARITHMETIC = {
@@ -175,7 +182,7 @@ class _Expression:
         if name in ("key", "source"):
             return _Term("text", lambda columns: _objects(columns(name)))
         if name == "label":
-            return _Term("label", lambda columns: _parsed(columns(name)))
+            return _Term("label", lambda columns: for_each_text(json.loads, columns(name), object))
         self._refuse(f"there is no fact called {name}")
 
     def _meta(self, columns: Columns, name: str) -> NDArray[np.object_]:
@@ -245,11 +252,6 @@ def _joined(join: np.ufunc, tests: list[Callable[[Columns], Any]]) -> _Term:
 
 def _objects(values: list[Any]) -> NDArray[np.object_]:
     return np.fromiter(values, object, len(values))
-
-
-def _parsed(texts: list[str]) -> NDArray[np.object_]:
-    values = {text: json.loads(text) for text in set(texts)}
-    return _objects([*map(values.__getitem__, texts)])
 
 
 def _as_number(value: Any) -> float:

@@ -18,6 +18,7 @@ from wdsvid.fields.masks import PartMasks
 from wdsvid.fields.plan import ReadPlan
 from wdsvid.fields.reading import Reading, as_tensor
 from wdsvid.media.read.decord_frames import decord_frames
+from wdsvid.samples.batches import IF_ANNOTATED
 from wdsvid.samples.kinds import members_of, put
 from wdsvid.samples.objects import Visible, are_objects, identities, visible_in
 from wdsvid.samples.people import followed_parts
@@ -28,7 +29,6 @@ from wdsvid.stages.base import DECODED, IN_CLIPS, OBJECTS_PICKED, REFERENCES_PIC
 from wdsvid.view.video import Video
 
 _CONSUMED = ("tracks", "track", "fields")
-_OF_OBJECTS = ("keypoints", "object_ids", "categories", "visible", "annotated")
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,7 @@ class Decode(BuiltIn):
     def _keys_after(self, keys: set[str]) -> set[str]:
         added = {"person_id"} if "track" in keys else set()
         if keys & {"track", OBJECTS_PICKED}:
-            added |= {"boxes", *["masks"] * self.masks, *_OF_OBJECTS}
+            added |= {"boxes", *["masks"] * self.masks, *IF_ANNOTATED}
         dropped = [
             *_CONSUMED,
             IN_CLIPS,

@@ -15,7 +15,7 @@ import torch
 from wdsvid.errors import check_integer
 from wdsvid.loading.order.schedule import EpochOrder, Schedule, Slot
 from wdsvid.loading.order.shuffles import Feistel
-from wdsvid.loading.ranks import place_in_world
+from wdsvid.loading.ranks import has_group, place_in_world
 from wdsvid.samples.randomness import derive_seed
 from wdsvid.samples.shared import SharedNumbers
 
@@ -51,12 +51,12 @@ class Shares:
 
     def __getstate__(self) -> dict[str, Any]:
         """A spawned worker has no process group to ask."""
-        return vars(self) | {"_told": self.place if _has_group() else self._told}
+        return vars(self) | {"_told": self.place if has_group() else self._told}
 
     @property
     def place(self) -> tuple[int, int]:
         """The rank and world size. As in webdataset they are found late, and need no group."""
-        if self._told or _has_group() or not {"RANK", "WORLD_SIZE"} <= os.environ.keys():
+        if self._told or has_group() or not {"RANK", "WORLD_SIZE"} <= os.environ.keys():
             return self._told or place_in_world(None, None, None)
         return place_in_world(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]), None)
 
@@ -85,7 +85,3 @@ class Shares:
         for number in range(len(positions)):
             (slot,) = order.slots(positions[shuffled[number] if schedule.shuffle else number])
             yield replace(slot, seed=derive_seed(slot.seed, salt))
-
-
-def _has_group() -> bool:
-    return torch.distributed.is_available() and torch.distributed.is_initialized()

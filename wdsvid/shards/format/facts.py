@@ -123,16 +123,19 @@ def indexed_meta(meta: dict[str, Any]) -> dict[str, Any]:
         return {name: value if is_small(value) else None for name, value in given}
 
 
+def for_each_text(work: Callable[[str], Any], texts: Sequence[str], dtype: type) -> NDArray[Any]:
+    """A column has few distinct texts, so each is worked on once."""
+    results = {text: work(text) for text in set(texts)}
+    return np.fromiter(map(results.__getitem__, texts), dtype, len(texts))
+
+
 def has_field(columns: Columns, name: str) -> NDArray[np.bool_]:
-    texts = columns(FIELD_KINDS)
-    holds = {text: name in json.loads(text) for text in set(texts)}
-    return np.fromiter(map(holds.__getitem__, texts), bool, len(texts))
+    return for_each_text(lambda text: name in json.loads(text), columns(FIELD_KINDS), bool)
 
 
 def people_with(columns: Columns, parts: Sequence[str], masks: bool = False) -> NDArray[np.int64]:
     texts = columns("presence")
-    counts = {text: _count(text, tuple(parts), masks) for text in set(texts)}
-    return np.fromiter(map(counts.__getitem__, texts), np.int64, len(texts))
+    return for_each_text(lambda text: _count(text, tuple(parts), masks), texts, np.int64)
 
 
 def objects_of(columns: Columns, categories: Sequence[str]) -> NDArray[np.int64]:
@@ -142,9 +145,7 @@ def objects_of(columns: Columns, categories: Sequence[str]) -> NDArray[np.int64]
         its = (one[3:4] for one in json.loads(presence) if one[0])
         return sum(not categories or any(name in categories for name in one) for one in its)
 
-    texts = columns("presence")
-    counts = {text: count(text) for text in set(texts)}
-    return np.fromiter(map(counts.__getitem__, texts), np.int64, len(texts))
+    return for_each_text(count, columns("presence"), np.int64)
 
 
 @lru_cache(maxsize=4096)
