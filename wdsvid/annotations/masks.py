@@ -26,7 +26,7 @@ class Mask(NamedTuple):
         size = self.height * -(-self.width // 8)
         try:
             bits = zlib_ng.decompressobj().decompress(self.bits, size + 1)
-        except zlib_ng.error:
+        except zlib_ng.error:  # type: ignore[misc]
             bits = b""
         if len(bits) != size:
             raise Error("one of its masks is malformed. Copy the shard again, or pack it again.")

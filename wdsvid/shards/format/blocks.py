@@ -24,7 +24,7 @@ _CRC_KEY, _DIRECTORY_KEY, _BLOCKS_KEY = b"\x83\xa3crc\xce", b"\xa9directory\xc6"
 FIRST_READ = 8192  # Most directories fit, and so do the whole members of short videos.
 FIRST_READ_OF_INDEX = 32 << 10  # The directory, and the locators of some hundreds of samples.
 _LARGEST_BLOCK = 256 << 20
-_MALFORMED = (
+_MALFORMED: tuple[type[Exception], ...] = (  # type: ignore[assignment]
     LookupError,
     TypeError,
     ValueError,
