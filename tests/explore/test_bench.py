@@ -43,3 +43,8 @@ def test_long_videos_are_not_re_encoded_for_a_trial(numbered, monkeypatch):
         wdsvid.Dataset(numbered), [stages.SampleClip(2), stages.Decode()], None, 0
     )
     assert tried == {} and "too long" in advice_on({"Decode"}, tried, None, 10**6)[0]
+
+
+def test_a_video_that_is_listed_twice_is_tried_once(numbered):
+    dataset = wdsvid.Dataset([numbered, numbered], "label == 20")
+    assert "repeats" in trials.trials(dataset, [stages.SampleClip(2), stages.Decode()], None, 0)

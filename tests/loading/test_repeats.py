@@ -73,7 +73,9 @@ def test_a_batch_opens_one_decoder_and_asks_for_the_video_once(numbered, monkeyp
     costs = []
     with serving(numbered) as server:
         for size in (1, 4):
-            loader = wdsvid.Loader(server.url, CLIPS, size, repeats=4, epoch_size=16)
+            # The clips of a video of one GOP, which could save nothing by starting afresh.
+            dataset = wdsvid.Dataset(server.url, "keyframe_interval == frames")
+            loader = wdsvid.Loader(dataset, CLIPS, size, repeats=4, epoch_size=16)
             assert len(keys_of(loader)) == 16
             costs.append((len(opened), loader.stats()["reads"]))
             opened.clear()

@@ -147,9 +147,7 @@ def test_mpeg2_is_at_least_as_close_to_real_footage(data, tmp_path):
     footage, closeness = data / "footage/bunny_720p_h264.mp4", {}
     truth = antialiased(sequential(footage)[:40], 320, 180)
     for codec in ("h264", "mpeg2"):
-        (sample,) = packed(
-            footage, tmp_path / codec, transcode=True, short_side=180, codec=codec
-        ).values()
+        sample = packed(footage, tmp_path / codec, transcode=True, short_side=180, codec=codec)[0]
         closeness[codec] = psnr(sample["video"].frames(range(40)), truth)
     assert closeness["mpeg2"] >= closeness["h264"] > 30
 

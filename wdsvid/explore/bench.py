@@ -102,8 +102,8 @@ def advice_on(
     advice = _ways_to_decode_less(tried, short_side)
     if "Decode" in notable and not tried:
         advice.append(
-            "The videos are too long for a trial of --transcode and repeats. Pack a short one, and "
-            "run this on that."
+            "--transcode and repeats could not be tried: the videos are too long, or the pipeline "
+            "loads a layer. Pack a short video, and run this on that."
         )
     if "waiting for storage" in notable:
         advice.append(

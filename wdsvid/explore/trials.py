@@ -29,6 +29,7 @@ _CODECS: tuple[Literal["h264", "mpeg2"], ...] = "h264", "mpeg2"
 _MOST_VIDEOS, _MOST_PIXELS = 3, 10**9  # That is 16 seconds of 1080p, which is re-encoded twice.
 _PIXELS_A_LATENT = 48  # As in Wan's and CogVideoX's VAEs.
 _LAYER = "bench"
+_QUIETLY: dict[str, Any] = {"workers": 1, "quiet": True}
 
 
 @dataclass(frozen=True)
@@ -41,18 +42,24 @@ def trials(
     dataset: Dataset, pipeline: Sequence[Transform], short_side: int | None, seconds: float
 ) -> dict[str, Trial]:
     """By "repeats", "h264", "mpeg2" and "latents". What these videos do not allow is left out."""
-    if not (few := _few_videos(dataset, pipeline)):
-        return {}
+    few = _few_videos(dataset, pipeline)
+    loaders: dict[str, Iterator[Any]] = {}
+    sizes: dict[str, float] = {}
     with tempfile.TemporaryDirectory() as scratch:
-        plain, sizes = Path(scratch, "plain"), {}
-        options: dict[str, Any] = {"workers": 1, "strict": True, "quiet": True}
-        size = pack(few, plain, **options).size_bytes
-        loaders = {"now": _batches(plain, pipeline), "repeats": _batches(plain, pipeline, REPEATS)}
+        plain = Path(scratch, "plain")
+        try:
+            size = pack(few, plain, **_QUIETLY).size_bytes
+            loaders |= {"now": _batches(plain, pipeline)}
+        except Error:  # No video is short enough, or the pipeline needs more than a copy has.
+            return {}
+        loaders["repeats"] = _batches(plain, pipeline, REPEATS)
         for codec in _CODECS:
-            with suppress(Error):  # Such as a dataset whose arrays were computed from its pixels.
-                out, how = Path(scratch, codec), {"codec": codec, "short_side": short_side}
-                sizes[codec] = pack(plain, out, transcode=True, **how, **options).size_bytes / size
-                loaders[codec] = _batches(out, pipeline)
+            with suppress(Error):
+                out = Path(scratch, codec)
+                made = pack(
+                    plain, out, transcode=True, short_side=short_side, codec=codec, **_QUIETLY
+                )
+                loaders[codec], sizes[codec] = _batches(out, pipeline), made.size_bytes / size
         with suppress(Error):
             compute_layer(plain, _LAYER, _stand_in_encoder, pipeline, quiet=True)
             loaders["latents"] = _batches(Dataset(plain, layers=_LAYER), [Load(_LAYER)])
