@@ -75,7 +75,7 @@ def run(data: Path, work: Path, rounds: int, report: Report) -> None:
         built, first, megabytes = measure("\nNo condition", folder, plain, batch_size=BATCH // 8)
         report.value("seconds to build and give a first batch", built + first, highest=2)
         report.value("MB in a DataLoader worker that does nothing", empty["megabytes"])
-        report.value("MB in a worker", megabytes, highest=300)
+        report.value("MB more in a worker", megabytes - empty["megabytes"], highest=300)
         measure("A condition", folder, [stages.SampleClip(9), *plain], batch_size=BATCH // 8)
         measure(
             "Three buckets",

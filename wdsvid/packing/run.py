@@ -148,7 +148,7 @@ def pack(
             larger. By default it is 18.
         gop: With `transcode`, the frames from one keyframe to the next. By default it is 24.
         codec: With `transcode`, "h264", which is the default, or "mpeg2", which decodes faster and
-            takes two to three times the room.
+            takes about twice the room.
 
     Returns:
         A summary, which prints as a few sentences. `found` is the sum of `packed`, `already_packed`
