@@ -29,7 +29,8 @@ WITH_LAYERS = "add-captions-and-scores", "cache-latents", "grow-a-dataset"
 def pages_with(language, text=""):
     def case(page):
         is_released = page in RELEASED_PAGES
-        is_slow = is_released or page.stem in IN_THEIR_OWN_PROCESS
+        is_slow = is_released or page.parent.name == "how-to" or page.stem == "performance"
+        is_slow |= page.stem in IN_THEIR_OWN_PROCESS
         return pytest.param(
             page, marks=[pytest.mark.slow] * is_slow, id="released " * is_released + page.stem
         )
@@ -200,6 +201,7 @@ def test_commands(page, here):
         run_command(line)
 
 
+@pytest.mark.slow
 def test_the_tutorial_runs_in_an_empty_folder_and_prints_what_it_shows(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for line in "".join(blocks(TUTORIAL, "")).splitlines():

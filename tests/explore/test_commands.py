@@ -205,6 +205,7 @@ def test_a_warning_is_one_plain_line(numbered, tmp_path):
     assert "Warning. 127.0.0.1 ignores Range requests" in result.stderr
 
 
+@pytest.mark.slow
 def test_bench_times_each_stage_and_blames_slow_storage(numbered):
     flags = (
         "--preset",

@@ -33,7 +33,7 @@ if __name__ == "__main__":
 """
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("method", ["fork", pytest.param("spawn", marks=pytest.mark.slow)])
 def test_workers_start_after_the_parent_has_decoded(people, tmp_path, method):
     (tmp_path / "train.py").write_text(SCRIPT)
     command = [

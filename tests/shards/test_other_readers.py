@@ -59,6 +59,7 @@ def read_by(script, folder, cache):
 
 
 @pytest.mark.parametrize("script", [WIDS, HUGGING_FACE], ids=["wids", "datasets"])
+@pytest.mark.slow
 def test_in_a_process_of_its_own(script, tmp_path):
     stock = webdataset.WebDataset(SHARDS, shardshuffle=False)
     expected = [(json.loads(one["json"]), one["mp4"]) for one in stock]
@@ -66,6 +67,7 @@ def test_in_a_process_of_its_own(script, tmp_path):
 
 
 @pytest.mark.parametrize("script", [WIDS, HUGGING_FACE], ids=["wids", "datasets"])
+@pytest.mark.slow
 def test_rows_are_one_sample_that_lists_them(script, tmp_path):
     """They come after the five samples from which Hugging Face takes its schema."""
     rows = [{"caption": f'é "{n}"\n', "label": n, "meta": {f"k{n}": [n]}} for n in range(3)]

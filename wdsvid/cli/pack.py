@@ -188,8 +188,7 @@ def _each_name_once(
 @click.option(
     "--codec",
     type=click.Choice(["h264", "mpeg2"]),
-    help="With --transcode: mpeg2 decodes faster, and takes about twice the room.  "
-    "[default: h264]",
+    help="With --transcode: mpeg2 decodes faster, and takes about twice the room.  [default: h264]",
 )
 def pack(sources: tuple[str, ...], out: str, ray: str | None, **given: Any) -> None:
     """Pack videos and their annotations into shards.
