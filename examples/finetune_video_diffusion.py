@@ -139,7 +139,7 @@ def train(args: argparse.Namespace, loader: wdsvid.Loader) -> None:
         torch.nn.utils.clip_grad_norm_(transformer.parameters(), 1.0)
         optimizer.step()
         losses.append(loss.item())
-        if step % 10 == 0:
+        if step % 10 == 0 or step == args.steps:
             print(f"step {step}: loss {mean(losses[-10:]):.4f}", flush=True)
         if step % args.checkpoint_every == 0 or step == args.steps:
             state = {name: part.state_dict() for name, part in parts.items()}
@@ -147,6 +147,7 @@ def train(args: argparse.Namespace, loader: wdsvid.Loader) -> None:
             torch.save(state | {"generator": generator.get_state(), "step": step}, unfinished)
             unfinished.replace(checkpoint)
     transformer.save_pretrained(args.output / "transformer")
+    print(f"Saved the weights in {args.output}")
 
 
 def save_tiny_wan(folder: Path) -> str:
@@ -181,7 +182,9 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--data", help="a packed dataset; by default one is generated")
     parser.add_argument("--model", help="a folder or name; by default a tiny model is made")
-    parser.add_argument("--output", type=Path, default=Path("runs/finetune_video_diffusion"))
+    parser.add_argument(
+        "--output", type=Path, help="by default, one in runs/ for the data and model"
+    )
     parser.add_argument("--steps", type=int, default=100)
     parser.add_argument("--checkpoint-every", type=int, default=50)
     parser.add_argument("--workers", type=int, default=2)
@@ -192,6 +195,9 @@ def parse_arguments() -> argparse.Namespace:
     args = parser.parse_args()
     if args.height % 16 or args.width % 16 or args.frames % 4 != 1:
         parser.error("Wan needs sides that are multiples of 16, and 4n + 1 frames.")
+    # The caches and the checkpoint belong to one dataset and one model.
+    names = [Path(given).name for given in (args.data, args.model) if given]
+    args.output = args.output or Path("runs", "-".join(["finetune_video_diffusion", *names]))
     return args
 
 

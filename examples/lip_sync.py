@@ -109,9 +109,10 @@ def main() -> None:
         loss.backward()
         optimizer.step()
         losses.append(loss.item())
-        if step % 10 == 0:
+        if step % 10 == 0 or step == args.steps:
             print(f"step {step}: loss {mean(losses[-10:]):.4f}", flush=True)
     torch.save(model.state_dict(), args.output / "model.pt")
+    print(f"Saved the weights in {args.output}")
 
 
 if __name__ == "__main__":

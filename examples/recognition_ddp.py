@@ -135,6 +135,7 @@ def main() -> None:
     rows = predict(model.eval(), validation_loader)
     if RANK == 0:
         torch.save(model.state_dict(), args.output / "model.pt")
+        print(f"Saved the weights in {args.output}")
         with (args.output / "predictions.csv").open("w", newline="", encoding="utf-8") as file:
             csv.writer(file).writerows([("key", "label", "prediction"), *rows])
         correct = sum(label == prediction for _, label, prediction in rows)

@@ -98,10 +98,11 @@ def main() -> None:
         optimizer.step()
         losses.append(loss.item())
         overlaps.append(intersection_over_union(logits > 0, wanted > 0))
-        if step % 10 == 0:
+        if step % 10 == 0 or step == args.steps:
             recent = f"loss {mean(losses[-10:]):.4f}, IoU {mean(overlaps[-10:]):.2f}"
             print(f"step {step}: {recent}", flush=True)
     torch.save(model.state_dict(), args.output / "model.pt")
+    print(f"Saved the weights in {args.output}")
 
 
 if __name__ == "__main__":

@@ -139,9 +139,10 @@ def main() -> None:
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         losses.append(loss.item())
-        if step % 10 == 0:
+        if step % 10 == 0 or step == args.steps:
             print(f"step {step}: loss {mean(losses[-10:]):.4f}", flush=True)
     torch.save(model.state_dict(), args.output / "model.pt")
+    print(f"Saved the weights in {args.output}")
 
     if len(held_out):
         loader = wdsvid.Loader(held_out, PIPELINE, shuffle=False, **options)

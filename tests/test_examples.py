@@ -121,6 +121,15 @@ def finetuned(tmp_path_factory):
     return folder / "runs" / Path(DIFFUSION).stem, run(folder, EXAMPLES / DIFFUSION)
 
 
+def test_a_run_on_other_data_leaves_the_first_runs_folder_alone(finetuned):
+    output, before = finetuned[0], (finetuned[0] / "checkpoint.pt").read_bytes()
+    printed = run(
+        output.parents[1], EXAMPLES / DIFFUSION, "--data", output / "shards", "--steps", 3
+    )
+    assert len(losses(printed)) == 1 and "Resuming" not in printed
+    assert (output / "checkpoint.pt").read_bytes() == before
+
+
 def test_the_diffusion_loss_falls(finetuned):
     first, *_, last = losses(finetuned[1])
     assert first > 1 and last < 0.6  # Predicting no noise at all costs 1.

@@ -31,7 +31,7 @@ def test_only_what_gained_is_advised_with_its_gain():
     assert (
         "--transcode --short-side 480: " in transcode and "3.0 times as fast, in 2.0" in transcode
     )
-    assert "compute_layer" in latents and "40.0 times" in latents
+    assert "compute_layer" in latents and "40 times" in latents
     tried = {"repeats": Trial(2.5), "h264": Trial(0.9, 1), "mpeg2": Trial(1.4, 2)}
     codec, repeats = advice_on({"Decode"}, tried, None, 10**6)
     assert "--transcode --codec mpeg2: " in codec and "repeats=4: " in repeats and "2.5" in repeats

@@ -22,7 +22,9 @@ from wdsvid.cli import options
 @options.where
 @click.option("--workers", type=click.IntRange(min=0), help="Processes.  [default: every core]")
 @click.option("--batch-size", default=1, show_default=True, help="Samples in a batch.")
-@click.option("--seconds", default=10.0, show_default=True, help="How long to measure.")
+@click.option(
+    "--seconds", default=10.0, show_default=True, help="How long to measure, before any trials."
+)
 @options.as_json
 def bench(
     dataset: str,
@@ -59,4 +61,8 @@ def bench(
     )
     for name, milliseconds in timing.milliseconds_per_sample.items():
         click.echo(f"  {name:22}{milliseconds:8.1f}")
+    if timing.trials:
+        click.echo("\nTrials: how many times as fast a worker is")
+    for name, trial in timing.trials.items():
+        click.echo(f"  {name:22}{trial.gain:8.1f}")
     click.echo("\n" + "\n".join(timing.advice))

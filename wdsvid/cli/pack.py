@@ -31,7 +31,7 @@ _timeout_option = click.option(
 _fault_tol_option = click.option(
     "--fault-tol",
     default=0.0,
-    help="Damaged frames of a video to replace by the last sound one: a count, a fraction below 1, "
+    help="Damaged frames of a video to replace by the last good one: a count, a fraction below 1, "
     "or -1 for any number.  [default: 0]",
 )
 _encoding_option = click.option(

@@ -90,8 +90,9 @@ def _ways_to_decode_less(tried: dict[str, Trial], short_side: int | None) -> lis
     for name, way in ways.items():
         rival = max(1, tried["h264"].gain) if name == "mpeg2" and "h264" in tried else 1
         if (trial := tried.get(name)) and trial.gain >= _NOTABLE_GAIN * rival:
+            gain = f"{trial.gain:.{1 if trial.gain < 10 else 0}f}"
             room = f", in {trial.size:.1f} times the room" if trial.size else ""
-            lines.append(f"{way}: in a trial, that was {trial.gain:.1f} times as fast{room}.")
+            lines.append(f"{way}: in a trial, workers were {gain} times as fast{room}.")
     return lines
 
 
@@ -112,7 +113,7 @@ def advice_on(
         )
     if "Normalize" in notable:
         advice.append(
-            "Floats are made on the CPU. Give the preset a device, so that the GPU does it."
+            'Floats are made on the CPU. If you train on a GPU, give the preset device="cuda".'
         )
     if workers < usable_cores():
         advice.append(f"This machine has {usable_cores()} cores. Try more workers.")

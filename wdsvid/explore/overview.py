@@ -142,7 +142,7 @@ def _warnings(table: dict[str, Any], clip_frames: int) -> list[str]:
         (
             table["keyframe_interval"] > _LONG_GOP,
             f"Keyframes over {_LONG_GOP} frames apart",
-            "Each clip is decoded from the one before it; `wdsvid pack --transcode` shortens that.",
+            "Each clip is decoded from its keyframe on; `wdsvid pack --transcode` shortens that.",
         ),
         (is_bare, "No caption, label or people", "Check that the annotations were found."),
         (

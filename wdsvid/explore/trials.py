@@ -2,9 +2,11 @@
 
 import tempfile
 import time
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
@@ -34,7 +36,7 @@ _QUIETLY: dict[str, Any] = {"workers": 1, "quiet": True}
 
 @dataclass(frozen=True)
 class Trial:
-    gain: float  # How many times as fast a sample comes.
+    gain: float  # How many times as fast a worker makes a sample.
     size: float | None = None  # Of the shards, over their present size.
 
 
@@ -42,6 +44,8 @@ def trials(
     dataset: Dataset, pipeline: Sequence[Transform], short_side: int | None, seconds: float
 ) -> dict[str, Trial]:
     """By "repeats", "h264", "mpeg2" and "latents". What these videos do not allow is left out."""
+    divided = Pipeline.of(pipeline)  # What follows these costs the same, and gigabytes as floats.
+    pipeline = [*divided.planning, *divided.decoding]
     few = _few_videos(dataset, pipeline)
     loaders: dict[str, Iterator[Any]] = {}
     sizes: dict[str, float] = {}
@@ -82,9 +86,9 @@ def _few_videos(dataset: Dataset, pipeline: Sequence[Transform]) -> Dataset:
 def _batches(
     data: Path | Dataset, pipeline: Sequence[Transform], repeats: int = 1
 ) -> Iterator[Any]:
-    """The first is taken now, as it costs more than the others."""
+    """Two are taken now, as they cost more than the others: their memory is new."""
     loader = Loader(data, pipeline, REPEATS, repeats=repeats, epoch_size=10**9, prefetch=0)
-    next(batches := iter(loader))
+    deque(islice(batches := iter(loader), 2), maxlen=0)
     return batches
 
 
@@ -99,7 +103,7 @@ def _seconds_in_turns(loaders: dict[str, Iterator[Any]], seconds: float) -> dict
     spent = dict.fromkeys(loaders, 0.0)
     while not all(spent.values()) or sum(spent.values()) < seconds:
         for name, batches in loaders.items():
-            began = time.perf_counter()
+            began = time.process_time()
             next(batches)
-            spent[name] += time.perf_counter() - began
+            spent[name] += time.process_time() - began
     return spent

@@ -104,7 +104,7 @@ def pack(
         ray: True, or a cluster's address, to make each shard in a task on Ray. It needs the `ray`
             extra.
         timeout: The seconds without progress that count as a hang.
-        fault_tol: How many damaged frames of a video may be replaced by the last sound one: a
+        fault_tol: How many damaged frames of a video may be replaced by the last good one: a
             count, a fraction below 1, or -1 for any number.
         layout: How to read the sources: "folder", "classes", "consisid", "manifest", "list",
             "lmdb", "panda", "webdataset", "mot", "coco", "davis" or "sav". By default it is
