@@ -140,11 +140,12 @@ def test_batches_that_are_kept_over_epochs_stay_as_they_were(numbered):
 
 
 @pytest.mark.parametrize("last", [stages.Normalize(), stages.ToDevice("cpu")])
-def test_an_exception_comes_after_the_batches_before_it(numbered, last):
+def test_an_exception_comes_after_the_batches_before_it_and_ends_workers(numbered, workers, last):
     def failing(sample):
         return sample | {"quotient": 1 / (sample["label"] - 4)}
 
     loader, labels = loader_of(numbered, [failing, *CLIPS, last], shuffle=False), []
-    with pytest.raises(ZeroDivisionError):
+    with pytest.raises(ZeroDivisionError) as kept:  # As a notebook keeps its last exception.
         labels.extend(label for batch in loader for label in batch["label"].tolist())
     assert labels == [0, 1, 2, 3]
+    assert "in failing" in str(kept.value) and not workers()

@@ -13,6 +13,7 @@ from functools import partial
 from itertools import cycle, islice, starmap
 from queue import Full, Queue
 from secrets import token_hex
+from traceback import clear_frames
 from typing import Any
 
 import torch
@@ -71,6 +72,9 @@ class Workers:
             for sent in _started(loader):
                 yield sent.batch, sent.report
                 del sent
+        except Exception as error:
+            clear_frames(error.__traceback__)  # They hold torch's iterator, and so the workers.
+            raise
         finally:
             transport.forget(share.pass_name)
 
