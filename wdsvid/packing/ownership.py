@@ -16,10 +16,10 @@ from typing import IO
 
 from wdsvid.errors import Error, UnavailableError
 from wdsvid.packing.output import SHARD_NAME, STATE_FOLDER, Output
-from wdsvid.shards.format.blocks import INDEX_SUFFIX
+from wdsvid.shards.format.blocks import INDEX_SUFFIX, index_name
 from wdsvid.shards.format.field_lookup import FIELDS_FOLDER, fields_location
 from wdsvid.shards.format.fields_tar import FieldsIndex, FieldsTar, TarFile
-from wdsvid.shards.format.index import Index, index_location
+from wdsvid.shards.format.index import Index
 from wdsvid.shards.format.manifest import MANIFEST_NAME, Shard, read_manifest
 from wdsvid.storage.store import Store
 
@@ -107,7 +107,7 @@ def is_present(output: Output, shard: Shard, is_staged: bool) -> bool:
 
 
 def _is_present(output: Output, name: str, tar: TarFile, is_staged: bool) -> bool:
-    index = index_location(name)
+    index = index_name(name)
     if is_staged and output.size_of(staged(name)) == tar.size:
         return output.has(staged(index)) or _has_index_of(output, name, tar)
     if is_staged and (output.has(staged(index)) or not _has_index_of(output, name, tar)):
@@ -128,17 +128,17 @@ def swap(
     It can be stopped anywhere, and done again.
     """
     for name in set(waiting).intersection(output.files_and_fields()).difference(own):
-        if output.has(staged(index_location(name))) and not is_indexed(output, name):
+        if output.has(staged(index_name(name))) and not is_indexed(output, name):
             raise in_the_way(output, name)
     if overwriting:
         output.remove(MANIFEST_NAME)
     for name in waiting:
-        for one in (index_location(name), name):
+        for one in (index_name(name), name):
             if output.has(staged(one)):
                 output.move(staged(one), one)
     for name in sorted(set(own).difference(kept)):
         output.remove(name)
-        output.remove(index_location(name))
+        output.remove(index_name(name))
         if name != _shard_of(name):
             output.remove_empty_fields_folder()
 

@@ -18,10 +18,10 @@ from wdsvid.packing.prepare import Outcome, fingerprint, prepare, refusal_of
 from wdsvid.packing.rows import by_span
 from wdsvid.packing.settings import Settings
 from wdsvid.packing.state import Outline, Receipt
+from wdsvid.shards.format.blocks import index_name
 from wdsvid.shards.format.field_lookup import fields_location
 from wdsvid.shards.format.fields_tar import FieldsWriter
 from wdsvid.shards.format.foreign import ForeignTar
-from wdsvid.shards.format.index import index_location
 from wdsvid.shards.format.writer import Entry, write_shard
 from wdsvid.sources.record import Refusal
 
@@ -79,7 +79,7 @@ class ShardMaker:
                 receipt.is_staged = is_overwriting or is_taken
                 for its_name, draft, its_index in drafts:
                     place = staged(its_name) if receipt.is_staged else its_name
-                    output.write(index_location(place), its_index, self.scratch)
+                    output.write(index_name(place), its_index, self.scratch)
                     output.publish(draft, place)
         return receipt
 

@@ -12,10 +12,10 @@ from wdsvid.packing.ownership import listed_shards
 from wdsvid.packing.state import OUTLINE_NAME
 from wdsvid.packing.terminal import progress_bar
 from wdsvid.packing.verify import PATIENCE_SECONDS, repeated_keys, whole_tar
+from wdsvid.shards.format.blocks import index_name
 from wdsvid.shards.format.facts import FIELD_KINDS, facts_of
 from wdsvid.shards.format.field_lookup import fields_location
 from wdsvid.shards.format.fields_tar import TarFile, write_fields_index
-from wdsvid.shards.format.index import index_location
 from wdsvid.shards.format.manifest import MANIFEST_NAME, Shard, check_shard_name
 from wdsvid.shards.format.sample import MEMBERS, check_members, read_sample, sample_name
 from wdsvid.shards.format.tar_members import members_at, tar_samples
@@ -65,7 +65,7 @@ def reindex(location: str, workers: int) -> list[Shard]:
         with output.scratch("all") as scratch:
             for _, indexes, _ in results:
                 for name, index in indexes.items():
-                    output.write(index_location(name), index, scratch)
+                    output.write(index_name(name), index, scratch)
             publish_manifest(output, shards, scratch)
         tidy(output)
     return shards

@@ -33,10 +33,6 @@ PAGE_ROWS = 256
 BORROWED = (0, 0)  # The place of a member that lies in a foreign tar.
 
 
-def index_location(shard: str) -> str:
-    return index_name(shard)
-
-
 def write_index(
     facts: Sequence[dict[str, Any]],
     places: Sequence[Sequence[tuple[int, int]]],
@@ -118,7 +114,7 @@ class Index:
     def __init__(
         self, shard: str, store: Store, content: str | None = None, lazily: bool = False
     ) -> None:
-        self.shard, location = shard, index_location(shard)
+        self.shard, location = shard, index_name(shard)
         self._checked: set[str] = set()
         try:
             data = store.read(location, 0, FIRST_READ_OF_INDEX if lazily else None, content)

@@ -12,9 +12,9 @@ from wdsvid.annotations.tracks import Tracks
 from wdsvid.errors import Error, about
 from wdsvid.media.ingest.files import ingest, ingest_sound
 from wdsvid.redaction import redacted
+from wdsvid.shards.format.blocks import index_name
 from wdsvid.shards.format.field_lookup import fields_location
 from wdsvid.shards.format.foreign import supplement_of
-from wdsvid.shards.format.index import index_location
 from wdsvid.shards.format.manifest import CARD_NAME, MANIFEST_NAME
 from wdsvid.shards.format.sample import Sample, sample_name
 from wdsvid.shards.format.tar_members import Places, members_at, tar_samples
@@ -70,7 +70,7 @@ def find(source: Source) -> Found:
     def records() -> Iterator[Record]:
         for tar in _tars_in(source):
             for one in str(tar), fields_location(str(tar)):
-                source.inventory.reserved.update([one, index_location(one), supplement_of(one)])
+                source.inventory.reserved.update([one, index_name(one), supplement_of(one)])
             name = tar.name
             try:
                 with about(tar), reading(tar):
